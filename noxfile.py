@@ -1,0 +1,43 @@
+"""The project's checks. `uv run nox` runs the tests, the linters and the type checker."""
+
+from pathlib import Path
+
+import nox
+
+nox.options.default_venv_backend = "uv"
+nox.options.sessions = ["tests", "lint", "types"]
+
+EXTRAS = ",".join(nox.project.load_toml("pyproject.toml")["project"]["optional-dependencies"])
+
+
+def install(session: nox.Session, group: str) -> None:
+    session.install("--compile-bytecode", "-e", f".[{EXTRAS}]", "--group", group)
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    install(session, "test")
+    session.run("pytest", *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    session.install("-e", ".", "--group", "lint")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("lint-imports")
+
+
+@nox.session
+def types(session: nox.Session) -> None:
+    install(session, "types")
+    session.run("mypy", "--strict", "src")
+
+
+@nox.session
+def benchmarks(session: nox.Session) -> None:
+    """Run every benchmark, or those named: `nox -s benchmarks -- calls search`."""
+    install(session, "benchmarks")
+    names = session.posargs or sorted(path.stem for path in Path("benchmarks").glob("[a-z]*.py"))
+    for name in names:
+        session.run("python", "-m", f"benchmarks.{name}")

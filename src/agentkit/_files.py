@@ -1,0 +1,38 @@
+"""Replaces files so that a crash leaves the old content or the new, never a mix."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+
+@contextmanager
+def replacing(path: Path, *, private: bool = False, durable: bool = True) -> Iterator[BinaryIO]:
+    """Yield a file that takes the place of `path` when the block ends without an error.
+
+    A link is followed, and an existing file keeps its mode. A `private` file is for its owner
+    alone. A `durable` one is flushed to the disk first, which a cache can do without.
+    """
+    path = Path(os.path.realpath(path))
+    draft = path.with_name(f".{path.name[:100]}.{os.urandom(6).hex()}.tmp")
+    mode = 0o600 if private else 0o666
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            if not private:
+                with suppress(FileNotFoundError):
+                    os.chmod(draft, stat.S_IMODE(path.stat().st_mode))
+            yield file
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def replace_file(path: Path, data: bytes, *, private: bool = False, durable: bool = True) -> None:
+    """Make `data` the content of `path`, as `replacing` does."""
+    with replacing(path, private=private, durable=durable) as file:
+        file.write(data)

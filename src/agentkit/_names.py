@@ -1,0 +1,43 @@
+"""Matching names: by glob, and by likeness for "did you mean"."""
+
+import re
+from collections.abc import Callable, Iterable
+from fnmatch import translate
+
+_LONGEST_COMPARED = 100
+
+
+def as_names(names: str | Iterable[str]) -> tuple[str, ...]:
+    """One name stands for a list of one, never for a list of its letters."""
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def glob_matcher(globs: Iterable[str]) -> Callable[[str], object]:
+    """A test of whether a name matches any of `globs`. Case counts on every platform."""
+    # A name with brackets in it also matches itself, so that denying it as written works.
+    patterns = [rf"{translate(glob)}|{re.escape(glob)}\Z" for glob in globs]
+    return re.compile("|".join(patterns) or "(?!)").match
+
+
+def nearest(word: str, candidates: Iterable[str], limit: int = 3) -> list[str]:
+    """The candidates most like `word`, best first. Empty if none is much like it."""
+    from difflib import SequenceMatcher
+
+    wanted = _fold(word)
+    matcher = SequenceMatcher(b=wanted, autojunk=False)
+    scored = []
+    for candidate in candidates:
+        folded = _fold(candidate)
+        matcher.set_seq1(folded)
+        shorter, longer = sorted((wanted, folded), key=len)
+        if len(shorter) >= 3 and shorter in longer:
+            # A dropped prefix such as "server__" is a likelier slip than its length suggests.
+            scored.append((0.7 + 0.3 * len(shorter) / len(longer), candidate))
+        elif matcher.real_quick_ratio() >= 0.6 and matcher.quick_ratio() >= 0.6:
+            scored.append((matcher.ratio(), candidate))
+    scored.sort(key=lambda pair: -pair[0])
+    return [candidate for score, candidate in scored[:limit] if score >= 0.6]
+
+
+def _fold(name: str) -> str:
+    return re.sub(r"[-_\s.]", "", name[:_LONGEST_COMPARED]).casefold()

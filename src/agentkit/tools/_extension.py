@@ -1,0 +1,117 @@
+"""The one way to add behaviour to a session, and what an extension is handed."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
+
+import attrs
+
+from agentkit.tools._call import Caller, ToolCall, ToolResult
+from agentkit.tools._tool import Tool
+
+if TYPE_CHECKING:
+    from agentkit.session import Session
+
+Action = Literal["allow", "ask", "deny"]
+ACTIONS: tuple[Action, ...] = ("allow", "ask", "deny")  # from the loosest to the strictest
+
+
+@attrs.frozen
+class Verdict:
+    """A guard's answer. Of several, the strictest wins."""
+
+    action: Action = attrs.field(validator=attrs.validators.in_(ACTIONS))
+    reason: str = ""
+
+    @classmethod
+    def allow(cls) -> Self:
+        """Run the call, even a destructive one, unless another guard is stricter."""
+        return cls("allow")
+
+    @classmethod
+    def ask(cls, reason: str = "") -> Self:
+        """Run the call only once it is approved. The approver reads `reason`."""
+        return cls("ask", reason)
+
+    @classmethod
+    def deny(cls, reason: str = "") -> Self:
+        """Refuse the call. The model reads `reason`."""
+        return cls("deny", reason)
+
+
+@attrs.frozen
+class Check:
+    """A call that has its turn, as a guard sees it.
+
+    Attributes:
+        tool: The tool that would run.
+        arguments: The validated JSON arguments. Defaults are not filled in.
+        caller: On whose behalf it would run.
+        state: The guard's own JSON state in this session, which it may change.
+    """
+
+    tool: Tool[..., Any]
+    arguments: Mapping[str, Any]
+    caller: Caller
+    state: dict[str, Any] = attrs.field(factory=dict)
+
+
+@attrs.define(eq=False)
+class Request:
+    """One thing that a user asked for, from `session.request(text)`. The host sets `outcome`."""
+
+    text: str
+    session: "Session" = attrs.field(repr=False)
+    outcome: Literal["success", "failed", "unknown"] = attrs.field(
+        default="unknown", validator=attrs.validators.in_(("success", "failed", "unknown"))
+    )
+
+
+class Proceed(Protocol):
+    """The rest of a call's way, as `Extension.around` is handed it."""
+
+    @property
+    def session(self) -> "Session":
+        """The session that runs the call."""
+
+    async def __call__(self, call: ToolCall | None = None, /) -> ToolResult:
+        """Go on with the call, or with a changed one. Await it again to retry."""
+
+
+class Extension:
+    """Behaviour for sessions. Override any of the methods; each is read live.
+
+    One extension serves many sessions, so it keeps nothing per conversation. Each session holds
+    a JSON object for it under `name`, which is the class's name unless it is set.
+    """
+
+    name: str = "Extension"
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if cls.name == "Extension":
+            cls.name = cls.__name__
+
+    def tools(self) -> Sequence[Tool[..., Any]]:
+        """Tools that come with the extension."""
+        return ()
+
+    def instructions(self, state: dict[str, Any]) -> str:
+        """Text for the system prompt."""
+        return ""
+
+    def hides(self, tool: Tool[..., Any], caller: Caller) -> bool:
+        """Whether to keep `tool` out of lists and searches, and refuse it. Raising hides."""
+        return False
+
+    def guard(self, check: Check) -> Verdict | None:
+        """Judge a call, or abstain with `None`. Raising denies. It may be asked twice."""
+        return None
+
+    async def around(self, call: ToolCall, proceed: Proceed) -> ToolResult:
+        """Wrap a call. It sees the call before validation, and the result before the budget."""
+        return await proceed(call)
+
+    def during(self, request: Request) -> AbstractContextManager[None]:
+        """A context that is held for the length of `with session.request(...)`."""
+        return nullcontext()

@@ -1,0 +1,133 @@
+"""A function, with what the model and the session need to know about it."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, Self, TypeVar
+
+import attrs
+
+from agentkit._names import as_names
+from agentkit.errors import DefinitionError
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    from agentkit.tools._binding import Binding
+
+    P = typing_extensions.ParamSpec("P", default=...)
+    R = typing_extensions.TypeVar("R", default=Any, covariant=True)
+else:
+    P = ParamSpec("P")
+    R = TypeVar("R", covariant=True)
+
+Flag = bool | Callable[[Mapping[str, Any]], bool]
+
+BUILT_IN_NAMES = frozenset({"read_result", "tool_search"})
+DEFAULT_RESULT_CHARS = 30_000
+
+
+def _as_tags(tags: Iterable[str]) -> frozenset[str]:
+    return frozenset(as_names(tags))
+
+
+@attrs.frozen(kw_only=True, eq=False, slots=False, repr=False)
+class Tool(Generic[P, R]):
+    """A function that a model may call. Make one with `build_tool`; call it as the function.
+
+    What is not declared is taken to be unsafe. The first three flags are each a bool, or a
+    predicate of the validated JSON arguments.
+
+    Attributes:
+        read_only: The call changes nothing.
+        concurrency_safe: The call may overlap other such calls.
+        destructive: The call needs approval, unless a guard allows it.
+        owner_only: Only a caller with `owner=True` sees and calls the tool.
+        defer: The tool stays out of the prompt until `tool_search` finds it.
+        interrupt: On an interrupt, `"block"` finishes first and `"cancel"` stops.
+        max_result_chars: The most text that one call gives the model.
+        timeout: The seconds that the function may run, not counting any wait for a turn.
+        search_hint: More words for the search to match.
+        tags: Labels that a session's `only` can select.
+        source: Where the tool came from, such as a plugin or a server.
+    """
+
+    name: str
+    description: str
+    input_schema: Mapping[str, Any]
+    function: Callable[P, R]
+    read_only: Flag = False
+    concurrency_safe: Flag = False
+    destructive: Flag = False
+    owner_only: bool = False
+    defer: bool = False
+    interrupt: Literal["block", "cancel"] = "block"
+    max_result_chars: int = DEFAULT_RESULT_CHARS
+    timeout: float | None = None
+    search_hint: str = ""
+    tags: frozenset[str] = attrs.field(default=frozenset(), converter=_as_tags)
+    source: str = ""
+    _binding: "Binding" = attrs.field(alias="_binding")
+
+    def __attrs_post_init__(self) -> None:
+        for field, (holds, wanted) in _RULES.items():
+            value = getattr(self, field)
+            if not holds(value):
+                raise DefinitionError(f"Tool {self.name!r}: {field} is {value!r}; use {wanted}.")
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}>"
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with the given fields changed."""
+        return attrs.evolve(self, **changes)
+
+    def is_read_only(self, arguments: Mapping[str, Any]) -> bool:
+        """Whether a call with these arguments changes nothing. A predicate that raises says no."""
+        return _ask(self.read_only, arguments, unsure=False)
+
+    def is_concurrency_safe(self, arguments: Mapping[str, Any]) -> bool:
+        """Whether such a call may overlap others. A predicate that raises says no."""
+        return _ask(self.concurrency_safe, arguments, unsure=False)
+
+    def is_destructive(self, arguments: Mapping[str, Any]) -> bool:
+        """Whether such a call is destructive. A predicate that raises says yes."""
+        return _ask(self.destructive, arguments, unsure=True)
+
+
+def _ask(flag: Flag, arguments: Mapping[str, Any], *, unsure: bool) -> bool:
+    if isinstance(flag, bool):
+        return flag
+    try:
+        answer = flag(arguments)
+        return unsure if inspect.isawaitable(answer) else bool(answer)
+    except Exception:
+        return unsure
+
+
+def _is_flag(value: object) -> bool:
+    return isinstance(value, bool) or (callable(value) and not inspect.iscoroutinefunction(value))
+
+
+_FLAG = (_is_flag, "a bool, or a plain function of the arguments")
+_BOOL = (lambda value: isinstance(value, bool), "a bool")
+_TEXT = (lambda value: isinstance(value, str), "text")
+_RULES: dict[str, tuple[Callable[[Any], object], str]] = {
+    "name": (lambda value: isinstance(value, str) and value.strip(), "text that is not empty"),
+    "description": _TEXT,
+    "read_only": _FLAG,
+    "concurrency_safe": _FLAG,
+    "destructive": _FLAG,
+    "owner_only": _BOOL,
+    "defer": _BOOL,
+    "interrupt": (lambda value: value in ("block", "cancel"), "'block' or 'cancel'"),
+    "max_result_chars": (lambda value: type(value) is int and value > 0, "a positive int"),
+    "timeout": (
+        lambda value: value is None or (type(value) in (int, float) and value > 0),
+        "a positive number of seconds, or None",
+    ),
+    "search_hint": _TEXT,
+    "source": _TEXT,
+}
