@@ -1,5 +1,6 @@
 """The vocabulary: tool, call, result, extension, permissions."""
 
+from agentkit.tools._build import build_tool
 from agentkit.tools._call import (
     Caller,
     ErrorKind,
@@ -28,4 +29,5 @@ __all__ = [
     "ToolContext",
     "ToolResult",
     "Verdict",
+    "build_tool",
 ]

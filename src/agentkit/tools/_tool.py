@@ -2,17 +2,28 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, Self, TypeVar
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    Literal,
+    ParamSpec,
+    Self,
+    TypeVar,
+    overload,
+)
 
 import attrs
 
 from agentkit._names import as_names
 from agentkit.errors import DefinitionError
+from agentkit.tools._binding import Binding
+from agentkit.tools._docstring import read_docstring
+from agentkit.tools._signature import identify
 
 if TYPE_CHECKING:
     import typing_extensions
-
-    from agentkit.tools._binding import Binding
 
     P = typing_extensions.ParamSpec("P", default=...)
     R = typing_extensions.TypeVar("R", default=Any, covariant=True)
@@ -20,6 +31,7 @@ else:
     P = ParamSpec("P")
     R = TypeVar("R", covariant=True)
 
+Rest = ParamSpec("Rest")
 Flag = bool | Callable[[Mapping[str, Any]], bool]
 
 BUILT_IN_NAMES = frozenset({"read_result", "tool_search"})
@@ -66,13 +78,42 @@ class Tool(Generic[P, R]):
     search_hint: str = ""
     tags: frozenset[str] = attrs.field(default=frozenset(), converter=_as_tags)
     source: str = ""
-    _binding: "Binding" = attrs.field(alias="_binding")
+    _binding: Binding = attrs.field(alias="_binding")
 
     def __attrs_post_init__(self) -> None:
         for field, (holds, wanted) in _RULES.items():
             value = getattr(self, field)
             if not holds(value):
                 raise DefinitionError(f"Tool {self.name!r}: {field} is {value!r}; use {wanted}.")
+        name, doc = identify(self.function)
+        vars(self).update(
+            __name__=name,
+            __qualname__=getattr(self.function, "__qualname__", name),
+            __doc__=doc,
+            __wrapped__=self.function,
+        )
+
+    if TYPE_CHECKING:
+
+        @property
+        def __name__(self) -> str: ...
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: "Tool[Concatenate[Any, Rest], R]", instance: object, owner: type | None = None
+    ) -> "Tool[Rest, R]": ...
+    @overload
+    def __get__(self, instance: object, owner: type | None = None) -> Self: ...
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """A method's tool is bound to the instance that it is reached through."""
+        if not self._binding.unbound:
+            return self
+        method = self.function.__get__(instance, owner)
+        if method is self.function:
+            return self
+        return attrs.evolve(self, function=method, _binding=self._binding.bound(method))
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -81,7 +122,17 @@ class Tool(Generic[P, R]):
         return f"<Tool {self.name}>"
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with the given fields changed."""
+        """A copy with the given fields changed.
+
+        A new `input_schema` is enforced, as in `build_tool`. A new `function` keeps a schema that
+        was given, and replaces one that was derived.
+        """
+        if "function" in changes or "input_schema" in changes:
+            function = changes.get("function", self.function)
+            kept = None if self._binding.derived else self.input_schema
+            schema = changes.get("input_schema", kept)
+            _, notes = read_docstring(identify(function)[1])
+            changes |= bind(changes.get("name", self.name), function, schema, notes)
         return attrs.evolve(self, **changes)
 
     def is_read_only(self, arguments: Mapping[str, Any]) -> bool:
@@ -95,6 +146,17 @@ class Tool(Generic[P, R]):
     def is_destructive(self, arguments: Mapping[str, Any]) -> bool:
         """Whether such a call is destructive. A predicate that raises says yes."""
         return _ask(self.destructive, arguments, unsure=True)
+
+
+def bind(
+    name: str, function: Any, schema: Mapping[str, Any] | None, notes: Mapping[str, str]
+) -> dict[str, Any]:
+    """The fields of a tool that change together, so that what is shown is what is enforced."""
+    try:
+        binding = Binding(function, schema, notes)
+    except DefinitionError as error:
+        raise DefinitionError(f"Tool {name!r}: {error}") from error.__cause__
+    return {"function": function, "input_schema": binding.input_schema, "_binding": binding}
 
 
 def _ask(flag: Flag, arguments: Mapping[str, Any], *, unsure: bool) -> bool:

@@ -1,0 +1,85 @@
+"""Puts `Annotated` descriptions and bounds into a schema, which then enforces them.
+
+Markers are known by their module and attributes, so that none of their libraries is imported.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from agentkit.tools._shape import Shape, Undescribable
+
+_NUMERIC = {
+    "ge": "minimum",
+    "gt": "exclusiveMinimum",
+    "le": "maximum",
+    "lt": "exclusiveMaximum",
+    "multiple_of": "multipleOf",
+}
+_KEYWORDS = {
+    "integer": _NUMERIC,
+    "number": _NUMERIC,
+    "string": {"min_length": "minLength", "max_length": "maxLength", "pattern": "pattern"},
+    "array": {"min_length": "minItems", "max_length": "maxItems"},
+    "object": {"min_length": "minProperties", "max_length": "maxProperties"},
+}
+_SHOWN = ("description", "examples")
+# These only label a value, or hold already for every JSON value that has the right type.
+_HARMLESS = ("title", "extra", "unit", "strict", "allow_inf_nan", "fail_fast")
+_LIBRARIES = ("annotated_types", "pydantic", "msgspec")
+
+
+def annotate(shape: Shape, markers: Iterable[Any]) -> Shape:
+    """`shape` with what the markers say. Those of unknown libraries are left to them."""
+    schema = shape.schema
+    for name, value in _settings(markers):
+        if name in _SHOWN:
+            schema = schema | {name: value}
+        elif name not in _HARMLESS:
+            schema = _bound(schema, name, value)
+    return Shape(schema, shape.convert)
+
+
+def _settings(markers: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+    for marker in markers:
+        libraries = {cls.__module__.partition(".")[0] for cls in type(marker).__mro__}
+        if isinstance(marker, str):
+            yield "description", marker
+        elif isinstance(getattr(marker, "documentation", None), str):
+            yield "description", marker.documentation
+        elif getattr(marker, "__is_annotated_types_grouped_metadata__", False):
+            yield from _settings(marker)
+        elif "pydantic" in libraries and hasattr(marker, "metadata"):  # pydantic.Field
+            yield from _settings(marker.metadata)
+            yield from _attributes(marker, (*_SHOWN, "alias", "validation_alias"))
+        elif libraries.intersection(_LIBRARIES):
+            if type(marker).__name__ == "Timezone":
+                yield "tz", marker.tz
+            yield from _attributes(marker, [name for name in dir(marker) if name[0] != "_"])
+
+
+def _attributes(marker: Any, names: Iterable[str]) -> Iterator[tuple[str, Any]]:
+    return ((name, value) for name in names if (value := getattr(marker, name)) is not None)
+
+
+def _bound(schema: dict[str, Any], name: str, value: Any) -> dict[str, Any]:
+    if "anyOf" in schema:
+        members = schema["anyOf"]
+        return schema | {
+            "anyOf": [m if m.get("type") == "null" else _bound(m, name, value) for m in members]
+        }
+    keyword = _KEYWORDS.get(schema.get("type", ""), {}).get(name)
+    if keyword == "pattern":
+        compiled = re.compile(value)
+        value = compiled.pattern
+        expressible = compiled.flags == re.compile(value).flags
+    else:
+        expressible = type(value) in (int, float)
+    if keyword is None or not expressible or "contentEncoding" in schema:
+        raise Undescribable(
+            f"the constraint {name}={value!r} cannot be enforced on this type. "
+            "Remove it, and check the value in the function."
+        )
+    if keyword in schema:  # both bounds hold
+        return schema | {"allOf": [*schema.get("allOf", ()), {keyword: value}]}
+    return schema | {keyword: value}

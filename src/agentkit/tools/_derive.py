@@ -1,0 +1,275 @@
+"""Derives a schema, and the conversion to real objects, from a function's type hints."""
+
+import collections
+import dataclasses
+import datetime
+import inspect
+import json
+import typing
+from collections import abc
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from enum import Enum
+from functools import partial
+from pathlib import PurePath
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+
+from agentkit.errors import DefinitionError
+from agentkit.tools import _pydantic
+from agentkit.tools._bounds import annotate
+from agentkit.tools._docstring import read_docstring
+from agentkit.tools._fields import NO_DEFAULT, Field, fields_of
+from agentkit.tools._shape import Convert, Shape, Undescribable, array, record, row, table, union
+from agentkit.tools._signature import Signature, resolve
+
+_SCALARS: dict[Any, tuple[str, Convert | None]] = {
+    str: ("string", None),
+    bool: ("boolean", None),
+    int: ("integer", int),  # JSON Schema counts 1.0 as an integer
+    float: ("number", float),
+    NoneType: ("null", None),
+}
+_ARRAYS: dict[Any, Convert] = {
+    **dict.fromkeys((list, abc.Sequence, abc.MutableSequence, abc.Collection, abc.Iterable), list),
+    **dict.fromkeys((set, abc.Set, abc.MutableSet), set),
+    frozenset: frozenset,
+    collections.deque: collections.deque,
+}
+_TABLES: dict[Any, Convert] = {
+    **dict.fromkeys((dict, abc.Mapping, abc.MutableMapping), dict),
+    collections.OrderedDict: collections.OrderedDict,
+}
+# What msgspec reads from a string, by the class's name so that no module loads for the table.
+_FORMATS: dict[str, tuple[dict[str, str], str]] = {
+    "datetime.datetime": ({"format": "date-time"}, "a date and time such as 2030-01-31T09:30:00Z"),
+    "datetime.date": ({"format": "date"}, "a date such as 2030-01-31"),
+    "datetime.time": ({"format": "time"}, "a time such as 09:30:00"),
+    "datetime.timedelta": ({"format": "duration"}, "a duration such as PT90S or P2D"),
+    "uuid.UUID": ({"format": "uuid"}, "a UUID such as 123e4567-e89b-12d3-a456-426614174000"),
+    "decimal.Decimal": ({"format": "decimal"}, 'a decimal such as "12.50"'),
+    "builtins.bytes": ({"contentEncoding": "base64"}, "base64 text"),
+}
+_REMEDY = "Use a JSON-like type, a dataclass or a TypedDict, or pass input_schema."
+
+
+def derive(
+    signature: Signature, parameters: Sequence[inspect.Parameter], notes: Mapping[str, str]
+) -> tuple[dict[str, Any], Convert]:
+    """The schema of an object that holds `parameters`, and the way from it to their values."""
+    deriver = _Deriver(signature.local_names)
+    try:
+        shape = deriver.record(map(partial(_field, signature), parameters), notes, "parameter")
+    except Undescribable as error:
+        raise DefinitionError(str(error)) from error.__cause__
+    assert shape.convert is not None
+    definitions = {"$defs": deriver.definitions} if deriver.definitions else {}
+    return shape.schema | definitions, shape.convert
+
+
+def _field(signature: Signature, parameter: inspect.Parameter) -> Field:
+    if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+        raise Undescribable(
+            f"parameter {parameter.name!r} takes any number of arguments. "
+            "Name each one, take a list or a dict, or pass input_schema."
+        )
+    required = parameter.default is parameter.empty
+    default = NO_DEFAULT if required else parameter.default
+    return Field(parameter.name, partial(signature.hint, parameter), required, default)
+
+
+@contextmanager
+def _naming(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Undescribable as error:
+        raise Undescribable(f"{what}: {error}") from error.__cause__
+    except NameError as error:
+        raise Undescribable(
+            f"{what}: its type hint cannot be resolved ({error}). "
+            "Define or import that name at the top level of the module, outside TYPE_CHECKING."
+        ) from error
+    except Exception as error:  # a postponed hint is any expression, and pydantic has its own
+        raise Undescribable(f"{what}: {type(error).__name__}: {error}. {_REMEDY}") from error
+
+
+class _Deriver:
+    """Describes the types of one tool. Only a type that contains itself goes in `definitions`."""
+
+    def __init__(self, local_names: dict[str, Any]) -> None:
+        self.definitions: dict[str, Any] = {}
+        self._local_names = local_names
+        self._variables: dict[Any, Shape] = {}
+        self._done: dict[Any, Shape] = {}
+        self._open: dict[Any, str | None] = {}  # being described, with its name once it recurs
+
+    def record(
+        self,
+        fields: Iterable[Field],
+        notes: Mapping[str, str],
+        word: str,
+        make: Callable[..., Any] | None = None,
+    ) -> Shape:
+        shapes, required, factories = {}, [], {}
+        for field in fields:
+            with _naming(f"{word} {field.name!r}"):
+                hint, field, factory = _pydantic.read_default(field.hint(), field)
+                shape = self.shape(hint)
+            if factory is not None:
+                factories[field.name] = factory
+            if field.name in notes and not _describes_itself(hint, shape):
+                shape = shape.having(description=notes[field.name])
+            if field.required:
+                required.append(field.name)
+            shapes[field.name] = shape.having(**_shown_default(field.default))
+        return record(shapes, required, factories, make)
+
+    def shape(self, hint: Any) -> Shape:
+        origin, arguments = get_origin(hint) or hint, get_args(hint)
+        if origin is Annotated:
+            if _pydantic.must_validate(arguments[1:]):
+                return _pydantic.shape(hint, self.definitions)
+            return annotate(self.shape(arguments[0]), arguments[1:])
+        if hint is Any or hint is object:
+            return Shape({})
+        if hint is None or origin in _SCALARS:
+            name, convert = _SCALARS[origin or NoneType]
+            return Shape({"type": name}, convert)
+        if origin in (Union, UnionType):
+            return union([self.shape(member) for member in arguments], self.definitions)
+        if origin is Literal:
+            return _choice(arguments)
+        if origin in (typing.Required, typing.NotRequired, typing.Final):
+            return self.shape(arguments[0])
+        if isinstance(hint, dataclasses.InitVar):
+            return self.shape(hint.type)
+        if isinstance(hint, TypeVar):
+            either = Union[hint.__constraints__ or (hint.__bound__ or Any,)]  # type: ignore[valid-type]  # noqa: UP007
+            return self._variables.get(hint) or self.shape(either)
+        if isinstance(hint, typing.NewType):
+            return self.shape(hint.__supertype__)
+        if origin is tuple and hint not in (tuple, typing.Tuple) and ... not in arguments:  # noqa: UP006
+            return row([self.shape(item) for item in arguments])
+        if origin is tuple or origin in _ARRAYS:
+            return self._array(arguments[0] if arguments else Any, _ARRAYS.get(origin, tuple))
+        if origin in _TABLES:
+            key, item = arguments or (str, Any)
+            return table(self._key(key), self.shape(item), _TABLES[origin])
+        return self._named(hint)
+
+    def _array(self, item: Any, make: Convert) -> Shape:
+        if make in (set, frozenset) and getattr(get_origin(item) or item, "__hash__", 1) is None:
+            raise Undescribable(f"a set cannot hold {_name(item)}. Use a list.")
+        return array(self.shape(item), make)
+
+    def _key(self, hint: Any) -> Shape:
+        if hint is int:
+            return Shape({"pattern": "^(0|-?[1-9][0-9]*)$"}, int)
+        shape = self.shape(hint)
+        if shape.schema and shape.schema.get("type") != "string":
+            raise Undescribable(f"a JSON key cannot be {_name(hint)}. Use str or int keys.")
+        return shape
+
+    def _named(self, hint: Any) -> Shape:
+        origin = get_origin(hint) or hint
+        if hint in self._done:
+            return self._done[hint]
+        if hint in self._open:
+            name = self._open[hint] or _pydantic.reserve(origin.__name__, self.definitions)
+            self._open[hint] = name
+            return Shape({"$ref": f"#/$defs/{name}"}, partial(self._convert_later, hint))
+
+        outer = self._variables
+        given = [self.shape(argument) for argument in get_args(hint) if _is_generic(origin)]
+        self._variables = dict(zip(getattr(origin, "__parameters__", ()), given, strict=False))
+        self._open[hint] = None
+        shape = self._class(origin)
+        self._variables = outer
+        if (recurs_as := self._open.pop(hint)) is not None:
+            self.definitions[recurs_as] = shape.schema
+            shape = Shape({"$ref": f"#/$defs/{recurs_as}"}, shape.convert)
+        self._done[hint] = shape
+        return shape
+
+    def _convert_later(self, hint: Any, value: Any) -> Any:
+        convert = self._done[hint].convert
+        return value if convert is None else convert(value)
+
+    def _class(self, cls: Any) -> Shape:
+        if hasattr(cls, "__value__"):  # a `type` statement
+            names = self._local_names | {cls.__name__: cls}
+            return self.shape(resolve(cls.__value__, cls, names))
+        if isinstance(cls, type):
+            if issubclass(cls, Enum):
+                return _choice(list(cls))
+            if issubclass(cls, PurePath):
+                return Shape({"type": "string"}, cls)
+            if known := _FORMATS.get(f"{cls.__module__}.{cls.__qualname__}"):
+                return Shape({"type": "string", **known[0]}, partial(_from_text, cls, known[1]))
+            if _pydantic.owns(cls):
+                return _pydantic.shape(cls, self.definitions)
+            if (fields := fields_of(cls, self._local_names)) is not None:
+                generated = (cls.__doc__ or "").startswith(f"{cls.__name__}(")
+                description, notes = read_docstring(None if generated else cls.__doc__)
+                shape = self.record(fields, notes, f"{cls.__name__}'s field", cls)
+                return shape.having(description=description) if description else shape
+        raise Undescribable(f"{_name(cls)} has no JSON form. {_REMEDY}")
+
+
+def _is_generic(origin: Any) -> bool:
+    return bool(getattr(origin, "__parameters__", ()))
+
+
+def _name(hint: Any) -> str:
+    return hint.__name__ if isinstance(hint, type) else repr(hint)
+
+
+def _describes_itself(hint: Any, shape: Shape) -> bool:
+    return get_origin(hint) is Annotated and "description" in shape.schema
+
+
+def _choice(options: Sequence[Any]) -> Shape:
+    values = [option.value if isinstance(option, Enum) else option for option in options]
+    if not values or any(type(value) not in _SCALARS for value in values):
+        raise Undescribable(f"the choices {values!r} are not JSON. Use strings or numbers.")
+    types = {_SCALARS[type(value)][0] for value in values}
+    schema = {"type": types.pop(), "enum": values} if len(types) == 1 else {"enum": values}
+    if all(type(option) is str for option in options):
+        return Shape(schema)
+    # True equals 1 in Python, but not in JSON.
+    real = {(type(v) is bool, v): option for v, option in zip(values, options, strict=True)}
+    return Shape(schema, lambda value: real[type(value) is bool, value])
+
+
+def _from_text(cls: type, wanted: str, text: str) -> Any:
+    import msgspec
+
+    try:
+        value = msgspec.convert(text, cls)
+    except msgspec.ValidationError:
+        value = None
+    if value is None or (hasattr(value, "is_finite") and not value.is_finite()):
+        raise ValueError(f"expected {wanted}, got {json.dumps(text[:60], ensure_ascii=False)}")
+    return value
+
+
+def _shown_default(default: Any) -> dict[str, Any]:
+    """A default is shown if it has a JSON form. `None` only says that a value is optional."""
+    if default is NO_DEFAULT or default is None:
+        return {}
+    try:
+        return {"default": json.loads(json.dumps(default, default=_plain, allow_nan=False))}
+    except (TypeError, ValueError):
+        return {}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, set | frozenset):
+        return sorted(value)
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, PurePath) or type(value).__name__ in ("UUID", "Decimal"):
+        return str(value)
+    raise TypeError
