@@ -1,0 +1,161 @@
+"""Results on disk, one file each, laid out so that a page is read without the rest.
+
+A file holds `_MAGIC`, the text's length in characters, a table of byte positions, and the text in
+UTF-8. The table says where each block of `_BLOCK` characters starts, and where the last one ends.
+Numbers are unsigned, little-endian and 8 bytes long.
+"""
+
+import math
+import os
+import re
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import BinaryIO
+
+from agentkit._files import replacing
+from agentkit.errors import AgentKitError, DefinitionError
+
+_MAGIC = b"agentkit result 1\n"
+_NUMBER = 8
+_TABLE = len(_MAGIC) + _NUMBER
+_BLOCK = 65_536
+# Pruning deletes nothing else: not a host's files, and not those of another version.
+_OWN_FILE = r"[0-9a-f]{64}\.v1|(?P<draft>\.[0-9a-f]{64}\.v1\.[0-9a-f]+\.tmp)"
+_SECONDS_BETWEEN_SCANS = 60
+_SECONDS_TO_FINISH_A_DRAFT = 3600
+
+
+class FileResultStore:
+    """A `ResultStore` in a folder, for this user alone. Processes may share the folder.
+
+    Nothing touches the disk before the first use. Writing prunes, oldest first, and always
+    spares the result just written.
+
+    Args:
+        path: The folder. By default, `results` in the user's cache folder for agentkit.
+        max_age: The seconds for which a result is kept.
+        max_bytes: The most that the results of all sessions take together.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        max_age: float = 7 * 24 * 3600,
+        max_bytes: int = 1_000_000_000,
+    ) -> None:
+        for name, value in (("max_age", max_age), ("max_bytes", max_bytes)):
+            if not value > 0:
+                raise DefinitionError(f"{name} is {value!r}; use a positive number.")
+        self._given = None if path is None else Path(path).expanduser().absolute()
+        self._max_age = max_age
+        self._max_bytes = max_bytes
+        self._lock = threading.Lock()
+        self._used = 0
+        self._next_scan = -math.inf
+
+    @cached_property
+    def path(self) -> Path:
+        """The folder, which may not exist yet."""
+        if self._given is not None:
+            return self._given
+        import platformdirs
+
+        return platformdirs.user_cache_path("agentkit", appauthor=False) / "results"
+
+    def write(self, session_id: str, result_id: str, text: str) -> None:
+        """Keep `text` under the two ids. Readers see all of it or none."""
+        path = self._file(session_id, result_id)
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        starts = range(0, len(text), _BLOCK)
+        with replacing(path, private=True, durable=False) as file:
+            positions = [file.seek(_TABLE + _NUMBER * (len(starts) + 1))]
+            for start in starts:
+                file.write(text[start : start + _BLOCK].encode("utf-8", "surrogatepass"))
+                positions.append(file.tell())
+            file.seek(0)
+            file.write(_MAGIC)
+            file.writelines(n.to_bytes(_NUMBER, "little") for n in (len(text), *positions))
+        with self._lock:
+            # A scan costs a `stat` per result, so between scans the size is only added up.
+            self._used += positions[-1]
+            if self._used > self._max_bytes or time.monotonic() >= self._next_scan:
+                self._used = self._prune(spare=path.name)
+                self._next_scan = time.monotonic() + min(_SECONDS_BETWEEN_SCANS, self._max_age)
+
+    def read(
+        self, session_id: str, result_id: str, offset: int, limit: int
+    ) -> tuple[str, int] | None:
+        """A part of the text and the length of all of it, or `None` if there is no such text.
+
+        Raises:
+            AgentKitError: The file is damaged, or has another version.
+        """
+        path = self._file(session_id, result_id)
+        try:
+            with open(path, "rb") as file:
+                return _read(file, offset, limit)
+        except FileNotFoundError:
+            return None
+        except ValueError as error:
+            raise AgentKitError(f"The stored result {path} cannot be read: {error}.") from error
+
+    def _file(self, session_id: str, result_id: str) -> Path:
+        from hashlib import sha256
+
+        key = f"{len(session_id)}:{session_id}{result_id}".encode("utf-8", "surrogatepass")
+        return self.path / f"{sha256(key).hexdigest()}.v1"
+
+    def _prune(self, spare: str) -> int:
+        """Delete what is too old or too much, and count the bytes that stay."""
+        files = sorted(self._scan())
+        used = sum(size for _, size, _ in files)
+        # Going below the limit spares a full store a scan at every write.
+        target = self._max_bytes if used <= self._max_bytes else self._max_bytes * 0.9
+        oldest = time.time() - self._max_age
+        for written, size, name in files:
+            if name != spare and (used > target or written < oldest):
+                with suppress(OSError):  # Windows keeps a file that is being read.
+                    (self.path / name).unlink(missing_ok=True)
+                    used -= size
+        return used
+
+    def _scan(self) -> Iterator[tuple[float, int, str]]:
+        """When each file was written, its size and its name. Drafts count once abandoned."""
+        abandoned = time.time() - _SECONDS_TO_FINISH_A_DRAFT
+        for name in os.listdir(self.path):
+            if own := re.fullmatch(_OWN_FILE, name):
+                with suppress(FileNotFoundError):  # Another process pruned it.
+                    stat = os.stat(os.path.join(self.path, name))
+                    if not own["draft"] or stat.st_mtime < abandoned:
+                        yield stat.st_mtime, stat.st_size, name
+
+
+def _read(file: BinaryIO, offset: int, limit: int) -> tuple[str, int]:
+    if file.read(len(_MAGIC)) != _MAGIC:
+        raise ValueError("it is damaged, or a newer agentkit wrote it")
+    total = _number_at(file, len(_MAGIC))
+    end = min(offset + limit, total)
+    if offset >= end:
+        return "", total
+    first, skip = divmod(offset, _BLOCK)
+    start = _number_at(file, _TABLE + _NUMBER * first)
+    stop = _number_at(file, _TABLE + _NUMBER * ((end - 1) // _BLOCK + 1))
+    if not start < stop <= os.fstat(file.fileno()).st_size:
+        raise ValueError("it is damaged")
+    file.seek(start)
+    return file.read(stop - start).decode("utf-8", "surrogatepass")[
+        skip : skip + end - offset
+    ], total
+
+
+def _number_at(file: BinaryIO, position: int) -> int:
+    file.seek(position)
+    data = file.read(_NUMBER)
+    if len(data) < _NUMBER:
+        raise ValueError("it is damaged")
+    return int.from_bytes(data, "little")

@@ -1,0 +1,91 @@
+"""From what a function returned to what the model reads."""
+
+import os
+from collections import UserString
+from collections.abc import Mapping, MappingView, Sequence, Set
+from enum import Enum
+from typing import Any
+
+from agentkit.tools import ErrorKind, Image, ToolResult
+
+
+def to_result(value: object, call_id: str) -> ToolResult:
+    """The uncut result of a call that returned `value`. Never raises."""
+    if type(value) is str:
+        return ToolResult(value, value=value, call_id=call_id)
+    try:
+        if isinstance(value, ToolResult):
+            return _passed_on(value, call_id)
+        text, images = _split(value)
+    except Exception as error:
+        return ToolResult(
+            f"The tool did run, but the {type(value).__name__} that it returned cannot be shown "
+            f"({_cause(error)}). Do not repeat the call for that reason.",
+            error=ErrorKind.FAILED,
+            value=value,
+            exception=error,
+            call_id=call_id,
+        )
+    return ToolResult(text, value=value, images=images, call_id=call_id)
+
+
+def _passed_on(result: ToolResult, call_id: str) -> ToolResult:
+    images = tuple(result.images)
+    if not isinstance(result.text, str) or not all(isinstance(each, Image) for each in images):
+        raise TypeError("its text must be a str, and its images Image objects")
+    # The call that waits for approval is a nested one. This one is over.
+    error = ErrorKind.DENIED if result.error is ErrorKind.NEEDS_APPROVAL else result.error
+    return result.replace(call_id=call_id, error=error, images=images)
+
+
+def _split(value: object) -> tuple[str, tuple[Image, ...]]:
+    if isinstance(value, Image):
+        return "", (value,)
+    if isinstance(value, list | tuple):
+        images = tuple(item for item in value if isinstance(item, Image))
+        if images:
+            texts = (_text(item) for item in value if not isinstance(item, Image))
+            return "\n".join(filter(None, texts)), images
+    return _text(value), ()
+
+
+def _text(value: object) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, str) and not isinstance(value, Enum):
+        return str.__str__(value)
+    import msgspec
+
+    try:
+        return msgspec.json.encode(value, enc_hook=_plain).decode()
+    except (UnicodeEncodeError, TypeError):
+        # Only `json` takes lone surrogates, as in file names, and keys that are None or a bool.
+        import json
+
+        plain = msgspec.to_builtins(value, enc_hook=_plain)
+        return json.dumps(plain, ensure_ascii=False, separators=(",", ":"))
+
+
+def _plain(value: Any) -> object:
+    """What msgspec does not know, as something that it does."""
+    if hasattr(type(value), "model_dump"):
+        return value.model_dump(mode="json")
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, str | UserString):
+        return str.__str__(str(value))
+    for kind in (int, float):
+        if isinstance(value, kind):
+            return kind(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Sequence | Set | MappingView):
+        return list(value)  # type: ignore[arg-type]
+    raise TypeError(f"{type(value).__name__} has no JSON form")
+
+
+def _cause(error: Exception) -> str:
+    try:
+        return f"{type(error).__name__}: {str(error)[:300]}"
+    except Exception:
+        return type(error).__name__

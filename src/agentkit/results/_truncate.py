@@ -1,0 +1,45 @@
+"""Cutting the middle out of a text. Pure."""
+
+# What stands in for the cut, as templates from the fullest to the briefest.
+PLAIN_NOTICES = ("\n[... {missing} characters cut ...]\n", "[{missing} cut]", "…")
+
+_USUAL_LINE = 120
+
+
+def truncate(text: str, limit: int) -> str:
+    """`text`, or its head and tail around a notice of how much is missing.
+
+    The answer never has more than `limit` characters, notice included. Cuts fall at line ends
+    where one is near. A limit with no room for the notice gets a briefer one.
+    """
+    return cut(text, limit, PLAIN_NOTICES)
+
+
+def cut(text: str, limit: int, notices: tuple[str, ...]) -> str:
+    """Truncate with the first of `notices` that fits. Each may use `{missing}` and `{offset}`."""
+    if len(text) <= max(limit, 0):
+        return text
+    for notice in notices:
+        # The real numbers depend on the room, so leave room for the widest.
+        room = limit - len(notice.format(missing=len(text), offset=limit))
+        if room >= 0:
+            start = _head_end(text, room - room // 2)
+            end = _tail_start(text, room - start)
+            if text.endswith("\n", 0, start):
+                notice = notice.removeprefix("\n")
+            return text[:start] + notice.format(missing=end - start, offset=start) + text[end:]
+    return ""
+
+
+def _head_end(text: str, room: int) -> int:
+    return text.rfind("\n", room - _slack(room), room) + 1 or room
+
+
+def _tail_start(text: str, room: int) -> int:
+    start = len(text) - room
+    return text.find("\n", start - 1, start + _slack(room) - 1) + 1 or start
+
+
+def _slack(room: int) -> int:
+    """How much of `room` a clean cut is worth."""
+    return max(room // 5, min(room, _USUAL_LINE))
