@@ -1,0 +1,55 @@
+"""Vectors on disk, one small file each. Whatever goes wrong with them costs only time.
+
+A file is named by the SHA-256 of its text, and is replaced whole, so processes need no lock. It
+holds a CRC-32 of the rest, then the vector as little-endian 32-bit floats.
+"""
+
+import hashlib
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+from agentkit._files import replace_file
+
+_VERSION = "v1"  # in the path, so releases with different formats never read each other's files
+MAX_VECTORS = 20_000
+
+
+class VectorCache:
+    """The vectors of one model, which `fingerprint` identifies."""
+
+    def __init__(self, root: Path, fingerprint: str) -> None:
+        self._folder = root / _VERSION / fingerprint
+        self._unpruned = 0
+
+    def get(self, text: str) -> bytes | None:
+        """The stored vector of `text`, if it is there and whole."""
+        try:
+            stored = self._path(text).read_bytes()
+        except OSError:
+            return None
+        vector = stored[4:]
+        return vector if vector and stored[:4] == _checksum(vector) else None
+
+    def put(self, text: str, vector: bytes) -> None:
+        """Store the vector of `text`, if the disk allows."""
+        with suppress(OSError):
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            replace_file(self._path(text), _checksum(vector) + vector, private=True, durable=False)
+            if self._unpruned == 0:
+                self._prune()
+            self._unpruned = (self._unpruned + 1) % (MAX_VECTORS // 10)
+
+    def _prune(self) -> None:
+        files = list(self._folder.iterdir())
+        if len(files) > MAX_VECTORS:
+            files.sort(key=lambda file: file.stat().st_mtime_ns)
+            for file in files[: -MAX_VECTORS * 9 // 10]:
+                file.unlink(missing_ok=True)
+
+    def _path(self, text: str) -> Path:
+        return self._folder / hashlib.sha256(text.encode()).hexdigest()
+
+
+def _checksum(vector: bytes) -> bytes:
+    return zlib.crc32(vector).to_bytes(4, "little")

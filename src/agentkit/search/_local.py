@@ -1,0 +1,70 @@
+"""A sentence-embedding model that runs in this process, on ONNX Runtime."""
+
+import os
+import struct
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from agentkit._extras import needs_extra
+from agentkit._names import as_names
+
+if TYPE_CHECKING:
+    from agentkit.search._cache import VectorCache
+    from agentkit.search._model import Model
+
+DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
+
+
+class LocalEmbedder:
+    """An `Embedder` that runs a small model on the CPU. Needs the `semantic` extra. Thread-safe.
+
+    Nothing is imported, downloaded or loaded until the first call.
+
+    Args:
+        model: A name on the Hugging Face hub, or a folder. Either holds `tokenizer.json`, and
+            `onnx/model.onnx` or `model.onnx`. The vectors of a text's tokens are averaged.
+        cache_dir: Where vectors are kept. By default, in the user's cache folder.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] = DEFAULT_MODEL,
+        cache_dir: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self._source = model
+        self._cache_dir = cache_dir
+        self._lock = threading.Lock()
+        self._loaded: tuple[Model, VectorCache] | None = None
+
+    def __call__(self, texts: Sequence[str], /) -> list[list[float]]:
+        """One vector of length 1 for each text.
+
+        Raises:
+            EmbedderError: The model cannot be found, loaded or run.
+            MissingExtraError: The `semantic` extra is not installed.
+        """
+        with self._lock:
+            model, cache = self._loaded = self._loaded or self._load()
+        vectors = []
+        for text in as_names(texts):
+            text = text.encode(errors="replace").decode()  # the tokenizer refuses lone surrogates
+            vector = cache.get(text)
+            if vector is None:
+                vector = model.embed(text)
+                cache.put(text, vector)
+            vectors.append(list(struct.unpack(f"<{len(vector) // 4}f", vector)))
+        return vectors
+
+    def _load(self) -> "tuple[Model, VectorCache]":
+        import platformdirs
+
+        with needs_extra("semantic"):
+            from agentkit.search._model import Model
+
+        from agentkit.search._cache import VectorCache
+
+        model = Model(self._source)
+        root = self._cache_dir or platformdirs.user_cache_path("agentkit") / "vectors"
+        return model, VectorCache(Path(root).expanduser(), model.fingerprint)

@@ -1,0 +1,87 @@
+"""Scores tools by how near their meaning is to a query's, and blends that with keywords."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+from agentkit._extras import needs_extra
+from agentkit.errors import AgentKitError
+from agentkit.search._fields import fields_of
+from agentkit.search._terms import split_name
+from agentkit.tools import Tool
+
+MIN_SIMILARITY = 0.2  # below this, a tool that shares no term with the query is no match
+_KEYWORD_SHARE = 0.2
+_MAX_TEXT_CHARS = 2_000
+
+
+class Embedder(Protocol):
+    """A function from texts to vectors. One index calls it from one thread at a time."""
+
+    def __call__(self, texts: list[str], /) -> Sequence[Sequence[float]] | Any:
+        """One vector for each text, all of one length: lists of floats, or a 2-D array."""
+
+
+class EmbedderError(AgentKitError):
+    """An embedding model cannot be loaded, or an embedder's answer is not one vector a text."""
+
+
+class Meanings:
+    """The vectors of an index's tools. Thread-safe."""
+
+    def __init__(self, embedder: Embedder) -> None:
+        self._embedder = embedder
+        self._lock = threading.Lock()
+        self._tools: Mapping[str, Tool] = {}
+        self._vectors: dict[Tool, Any] = {}
+        self._matrix: Any = None
+
+    def blend(
+        self, query: str, tools: Mapping[str, Tool], keywords: Mapping[str, float]
+    ) -> dict[str, float]:
+        """A score for each match among `tools`, which the caller never changes afterwards."""
+        with self._lock:
+            if tools is not self._tools:
+                self._follow(tools)
+            similarities = (self._matrix @ self._embed([query])[0]).tolist()
+        scale = _KEYWORD_SHARE / max(keywords.values(), default=1.0)
+        return {
+            name: (1 - _KEYWORD_SHARE) * similarity + scale * keywords.get(name, 0.0)
+            for name, similarity in zip(tools, similarities, strict=True)
+            if similarity >= MIN_SIMILARITY or name in keywords
+        }
+
+    def _follow(self, tools: Mapping[str, Tool]) -> None:
+        with needs_extra("semantic"):
+            import numpy as np
+
+        if new := [tool for tool in tools.values() if tool not in self._vectors]:
+            self._vectors.update(zip(new, self._embed([_text(tool) for tool in new]), strict=True))
+        self._matrix = np.stack([self._vectors[tool] for tool in tools.values()])
+        self._vectors = dict(zip(tools.values(), self._matrix, strict=True))
+        self._tools = tools
+
+    def _embed(self, texts: list[str]) -> Any:
+        """The vectors of `texts`, checked, and of length 1."""
+        import numpy as np
+
+        answer = self._embedder(texts)
+        wanted = f"The embedder must give {len(texts)} vectors of finite numbers, of one length"
+        try:
+            vectors = np.asarray(answer, dtype=np.float32)
+        except (TypeError, ValueError) as error:
+            raise EmbedderError(f"{wanted}: {error}") from error
+        if vectors.ndim != 2 or len(vectors) != len(texts):
+            raise EmbedderError(f"{wanted}; its answer has the shape {vectors.shape}.")
+        if self._matrix is not None and vectors.shape[1] != self._matrix.shape[1]:
+            lengths = f"{self._matrix.shape[1]} to {vectors.shape[1]}"
+            raise EmbedderError(f"{wanted}; the length went from {lengths}.")
+        if not np.isfinite(vectors).all():
+            raise EmbedderError(f"{wanted}; its answer holds NaN or infinity.")
+        return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+
+
+def _text(tool: Tool) -> str:
+    fields = fields_of(tool)
+    parts = (split_name(fields.name), fields.hint, fields.description)
+    return ". ".join(filter(None, parts))[:_MAX_TEXT_CHARS]
