@@ -1,0 +1,140 @@
+"""The live set of tools that sessions share, with its search index."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from agentkit.errors import DefinitionError
+from agentkit.tools import Extension, Tool
+from agentkit.tools._tool import BUILT_IN_NAMES
+
+if TYPE_CHECKING:
+    from agentkit.search import Embedder, Index
+
+__all__ = ["Catalog"]
+
+
+class Catalog:
+    """Tools by name, and the extensions that apply wherever they are used.
+
+    A change is all or nothing, may come from any thread, and reaches live sessions at once.
+
+    Args:
+        tools: The first tools.
+        embedder: Blends meaning into the search, as `agentkit.search.LocalEmbedder` does.
+    """
+
+    def __init__(self, tools: Iterable[Tool] = (), *, embedder: "Embedder | None" = None) -> None:
+        # Both are replaced, never changed, so that readers need no lock.
+        self._tools: dict[str, Tool] = {}
+        self._extensions: tuple[Extension, ...] = ()
+        self._embedder = embedder
+        self._index: Index | None = None
+        self._lock = threading.Lock()
+        self.add(*tools)
+
+    def __iter__(self) -> Iterator[Tool]:
+        return iter(self._tools.values())
+
+    def __len__(self) -> int:
+        return len(self._tools)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._tools
+
+    def __getitem__(self, name: str) -> Tool:
+        return self._tools[name]
+
+    def get(self, name: str) -> Tool | None:
+        """The tool of that name, if there is one."""
+        return self._tools.get(name)
+
+    @property
+    def extensions(self) -> tuple[Extension, ...]:
+        """The extensions that every session on this catalog uses."""
+        return self._extensions
+
+    def add(self, *tools: Tool) -> None:
+        """Add tools. A name that is taken raises `DefinitionError`."""
+        self.replace((), map(require_tool, tools))
+
+    def use(self, *extensions: Extension) -> None:
+        """Apply extensions to every session on this catalog, live ones too."""
+        self.replace((), map(require_extension, extensions))
+
+    def remove(self, *items: str | Tool | Extension) -> None:
+        """Remove tools (or their names) and extensions. Calls that are running finish."""
+        self.replace(items, ())
+
+    def replace(
+        self, old: Iterable[str | Tool | Extension], new: Iterable[Tool | Extension]
+    ) -> None:
+        """Remove `old` and add `new` in one step, so that no call finds a tool or guard missing."""
+        old, new = list(old), list(new)
+        with self._lock:
+            tools = dict(self._tools)
+            extensions = {id(extension): extension for extension in self._extensions}
+            removed = []
+            for item in old:
+                if isinstance(item, Extension):
+                    found: Tool | Extension | None = extensions.pop(id(item), None)
+                else:
+                    removed.append(item if isinstance(item, str) else item.name)
+                    found = tools.pop(removed[-1], None)
+                if found is None:
+                    raise DefinitionError(f"Cannot remove {item!r}: it is not in the catalog.")
+            added = []
+            for item in new:
+                if isinstance(item, Extension):
+                    extensions[id(item)] = item
+                else:
+                    claim_name(tools, require_tool(item))
+                    added.append(item)
+            self._extensions, self._tools = tuple(extensions.values()), tools
+            if self._index is not None:
+                for name in removed:
+                    self._index.remove(name)
+                for tool in added:
+                    self._index.add(tool)
+
+    def search(
+        self, query: str, limit: int = 5, *, where: Callable[[Tool], bool] | None = None
+    ) -> list[Tool]:
+        """The tools that fit `query` best, among those that `where` accepts."""
+        with self._lock:
+            if self._index is None:
+                from agentkit.search import Index
+
+                self._index = Index(self._tools.values(), embedder=self._embedder)
+        return self._index.search(query, limit, where=where)
+
+
+def require_tool(tool: object) -> Tool:
+    if not isinstance(tool, Tool):
+        raise DefinitionError(f"{tool!r} is not a tool. Make it one with build_tool().")
+    if tool._binding.unbound:
+        raise DefinitionError(f"Tool {tool.name!r} is a method. Take it from an instance.")
+    return tool
+
+
+def require_extension(extension: object) -> Extension:
+    if not isinstance(extension, Extension):
+        raise DefinitionError(
+            f"{extension!r} is not an extension. Pass an instance of a subclass of Extension."
+        )
+    return extension
+
+
+def claim_name(tools: dict[str, Tool], tool: Tool) -> None:
+    """Put `tool` into `tools`, unless its name is taken."""
+    if tool.name in BUILT_IN_NAMES or tool.name in tools:
+        holder = _origin(tools[tool.name]) if tool.name in tools else "agentkit itself"
+        raise DefinitionError(
+            f"Two tools are named {tool.name!r}: one from {holder}, and one from {_origin(tool)}. "
+            "Rename one with tool.replace(name=...)."
+        )
+    tools[tool.name] = tool
+
+
+def _origin(tool: Tool) -> str:
+    return tool.source or str(getattr(tool.function, "__module__", "the host"))

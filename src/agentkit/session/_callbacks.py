@@ -1,0 +1,51 @@
+"""Calling a host's function, sync or async, without blocking the event loop."""
+
+import inspect
+from collections.abc import Callable
+from contextvars import ContextVar, copy_context
+from typing import Any
+
+import anyio
+
+from agentkit._threads import in_thread, loop_poster
+
+# Hands a job to the thread that waits in `session.blocking()`, and says whether it was taken.
+host_thread: ContextVar[Callable[[Callable[[], None]], bool] | None] = ContextVar(
+    "agentkit_host_thread", default=None
+)
+
+
+def is_async(function: object) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
+        type(function).__call__
+    )
+
+
+async def call_host(function: Callable[[Any], Any], argument: object) -> Any:
+    """What `function(argument)` gives, awaited if need be.
+
+    For a synchronous host, a plain function runs on the host's own thread: Ctrl-C can end a prompt
+    there, while in a worker the prompt would live on and swallow the next line typed.
+    """
+    if is_async(function):
+        return await function(argument)
+    context = copy_context()
+    done, post = anyio.Event(), loop_poster()
+    answers: list[Any] = []
+    errors: list[Exception] = []
+
+    def job() -> None:
+        try:
+            answers.append(context.run(function, argument))
+        except Exception as error:
+            errors.append(error)
+        post(done.set)
+
+    hand_over = host_thread.get()
+    if hand_over is not None and hand_over(job):
+        await done.wait()
+    else:
+        await in_thread(job)
+    if errors:
+        raise errors[0]
+    return await answers[0] if inspect.isawaitable(answers[0]) else answers[0]

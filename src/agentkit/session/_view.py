@@ -1,0 +1,145 @@
+"""The catalog as one session sees it: what is hidden, what is deferred, and what is loaded."""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, zip_longest
+
+import attrs
+
+from agentkit._names import as_names, glob_matcher, nearest
+from agentkit.catalog import Catalog, claim_name, require_tool
+from agentkit.session._built_ins import built_in
+from agentkit.session._flight import Refusal
+from agentkit.tools import Caller, ErrorKind, Extension, Tool
+from agentkit.tools._tool import BUILT_IN_NAMES
+
+_SEARCH_LIMIT = 5
+_NAME_SHOWN = 100
+
+
+def profile(only: Iterable[str] | None) -> tuple[Callable[[Tool], bool], ...]:
+    """The test that `only` stands for, if it is given."""
+    if only is None:
+        return ()
+    entries = as_names(only)
+    matches = glob_matcher(entries)
+    return (lambda tool: bool(matches(tool.name)) or not tool.tags.isdisjoint(entries),)
+
+
+@attrs.define(eq=False)
+class View:
+    """A child's view has its ancestors' callers and profiles too, so it can only be narrower."""
+
+    catalog: Catalog
+    own_extensions: tuple[Extension, ...]
+    callers: tuple[Caller, ...]
+    profiles: tuple[Callable[[Tool], bool], ...]
+    loaded: dict[str, None] = attrs.field(factory=dict)
+    _order: dict[str, None] = attrs.field(factory=dict, init=False)
+
+    def extensions(self) -> Sequence[Extension]:
+        """The catalog's extensions, then the session's own. The first is the outermost."""
+        shared, own = self.catalog.extensions, self.own_extensions
+        if not shared or not own:
+            return shared or own
+        return list({id(extension): extension for extension in (*shared, *own)}.values())
+
+    def look_up(self, name: str, *, load: bool) -> Tool:
+        """The tool that this session may call by `name`. Otherwise the call is refused."""
+        tool = self._find(name) if isinstance(name, str) else None
+        if tool is None:
+            raise Refusal(ErrorKind.UNKNOWN_TOOL, self._unknown(str(name)))
+        if not self._is_visible(tool):
+            raise Refusal(ErrorKind.DENIED, f"{name} is not available here. Do not retry it.")
+        if tool.defer and load:
+            self.loaded[name] = None
+        return tool
+
+    def is_current(self, tool: Tool) -> bool:
+        """Whether `tool` is still what its name gives, after a wait."""
+        return self._find(tool.name) is tool and self._is_visible(tool)
+
+    def offered(self) -> list[Tool]:
+        """What the model may see now. Each tool keeps its position, and new ones come last."""
+        visible = self._visible()
+        tools = {name: tool for name, tool in visible.items() if not tool.defer}
+        names = ["read_result"] if len(tools) == len(visible) else ["read_result", "tool_search"]
+        tools |= {name: built_in(name) for name in names if self._is_visible(built_in(name))}
+        tools |= {name: visible[name] for name in list(self.loaded) if name in visible}
+        self._order |= dict.fromkeys(tools)
+        return [tools[name] for name in list(self._order) if name in tools]
+
+    def deferred(self) -> list[Tool]:
+        return [tool for tool in self._visible().values() if tool.defer]
+
+    def can_search(self) -> bool:
+        return self._is_visible(built_in("tool_search"))
+
+    def search(self, query: str) -> list[Tool]:
+        """Find deferred tools, and load them."""
+
+        def wanted(tool: Tool) -> bool:
+            return (tool.defer or tool.name == query.strip()) and self._is_visible(tool)
+
+        found = self.catalog.search(query, _SEARCH_LIMIT, where=wanted)
+        if extra := [tool for tool in self._extension_tools() if tool.defer]:
+            # Scores from two indexes cannot be compared, so their best take turns.
+            more = Catalog(extra).search(query, _SEARCH_LIMIT, where=wanted)
+            found = [tool for tool in chain(*zip_longest(found, more)) if tool is not None]
+        self.loaded |= dict.fromkeys(tool.name for tool in found if tool.defer)
+        return found
+
+    def check_names(self) -> None:
+        """Raise if an extension's tool has a name that is taken."""
+        taken: dict[str, Tool] = {}
+        for tool in map(require_tool, self._extension_tools()):
+            other = taken.get(tool.name) or self.catalog.get(tool.name)
+            if other is not tool:
+                claim_name({} if other is None else {tool.name: other}, tool)
+            taken[tool.name] = tool
+
+    def _extension_tools(self) -> list[Tool]:
+        return [tool for extension in self.extensions() for tool in extension.tools()]
+
+    def _find(self, name: str) -> Tool | None:
+        # An extension's tool comes first, so that no tool added later can pose as it.
+        if name in BUILT_IN_NAMES:
+            return built_in(name)
+        for extension in self.extensions():
+            for tool in extension.tools():
+                if tool.name == name:
+                    return tool
+        return self.catalog.get(name)
+
+    def _visible(self) -> dict[str, Tool]:
+        tools = {tool.name: tool for tool in self.catalog}
+        extra: dict[str, Tool] = {}
+        for tool in self._extension_tools():
+            extra.setdefault(tool.name, tool)
+        return {name: tool for name, tool in (tools | extra).items() if self._is_visible(tool)}
+
+    def _is_visible(self, tool: Tool) -> bool:
+        if tool.owner_only and not self.callers[-1].owner:
+            return False
+        for holds in self.profiles:
+            if not holds(tool) and tool.name not in BUILT_IN_NAMES:
+                return False
+        try:
+            for extension in self.extensions():
+                for caller in self.callers:
+                    if extension.hides(tool, caller):
+                        return False
+        except Exception:
+            import logging
+
+            logging.getLogger("agentkit").exception("hides() failed, so %s is hidden", tool.name)
+            return False
+        return True
+
+    def _unknown(self, name: str) -> str:
+        offered = [tool.name for tool in self.offered()]
+        text = f"There is no tool named {name[:_NAME_SHOWN]!r}."
+        if similar := nearest(name, dict.fromkeys([*offered, *self._visible()])):
+            text += f" Did you mean {' or '.join(each[:_NAME_SHOWN] for each in similar)}?"
+        if "tool_search" in offered:
+            return f"{text} Use tool_search to find more tools."
+        return text if similar else f"{text} Use one of the tools that you were given."
