@@ -18,8 +18,9 @@ def exact_names(query: str, names: Container[str]) -> list[str]:
     In a list of names each one counts. In prose a name counts only where it cannot be an ordinary
     word: it is quoted, or it is spelt as only an identifier is.
     """
-    if query.strip() in names:
-        return [query.strip()]
+    for name in (query, query.strip()):
+        if name in names:
+            return [name]
     query, selected = re.subn(_SELECT, "", query)
     words = []
     for item in re.split(rf"[{_SEPARATORS}\n]", query):
@@ -27,6 +28,8 @@ def exact_names(query: str, names: Container[str]) -> list[str]:
         whole = _unwrap(item.strip(), names) in names
         words += [item.strip()] if whole else re.findall(_WORD, item)
     bare = [(_unwrap(word, names), word) for word in words]
+    if not any(name in names for name, _ in bare):
+        return []
     is_list = selected or all(
         name in names or name in ("", "and") or "-" in name or re.search(_CODE_LIKE, name)
         for name, _ in bare

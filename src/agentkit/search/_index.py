@@ -1,9 +1,8 @@
 """The index: exact names first, then the best scores."""
 
-import heapq
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import islice
+from itertools import groupby, islice
 
 from agentkit.search._exact import exact_names
 from agentkit.search._fields import fields_of
@@ -90,7 +89,6 @@ class Index:
 
 
 def _best_first(scores: Mapping[str, float]) -> Iterator[str]:
-    heap = [(-score, name) for name, score in scores.items()]
-    heapq.heapify(heap)
-    while heap:
-        yield heapq.heappop(heap)[1]
+    score = scores.__getitem__
+    for _, equals in groupby(sorted(scores, key=score, reverse=True), score):
+        yield from sorted(equals)

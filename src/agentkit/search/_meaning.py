@@ -75,6 +75,7 @@ class Meanings:
             raise EmbedderError(f"{wanted}; its answer has the shape {vectors.shape}.")
         if self._matrix is not None and vectors.shape[1] != self._matrix.shape[1]:
             lengths = f"{self._matrix.shape[1]} to {vectors.shape[1]}"
+            self._tools, self._vectors, self._matrix = {}, {}, None  # the next search starts anew
             raise EmbedderError(f"{wanted}; the length went from {lengths}.")
         if not np.isfinite(vectors).all():
             raise EmbedderError(f"{wanted}; its answer holds NaN or infinity.")

@@ -9,7 +9,7 @@ import numpy as np
 import onnxruntime
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, Truncation
 
 from agentkit.search._meaning import EmbedderError
 
@@ -24,17 +24,18 @@ class Model:
         self._name = os.fspath(source)
         try:
             files = vocabulary, weights = _find(source, "tokenizer.json"), _find(source, *_WEIGHTS)
-            self._tokenizer = Tokenizer.from_file(str(vocabulary))
+            self._tokenizer = Tokenizer.from_file(vocabulary).compile()
+            options = onnxruntime.SessionOptions()
+            # Idle threads would otherwise spin, and take the host's cores between searches.
+            options.add_session_config_entry("session.intra_op.allow_spinning", "0")
             self._session = onnxruntime.InferenceSession(
-                str(weights), providers=["CPUExecutionProvider"]
+                str(weights), options, providers=["CPUExecutionProvider"]
             )
         except Exception as error:  # the three libraries have no narrower base in common
             raise EmbedderError(
                 f"Cannot load the embedding model {self._name!r}: {error}\nGive a name on the "
                 "Hugging Face hub, or a folder, with tokenizer.json and onnx/model.onnx."
             ) from error
-        self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(MAX_TOKENS)
         self._inputs = [wanted.name for wanted in self._session.get_inputs()]
         stamps = [
             (str(file.resolve()), file.stat().st_size, file.stat().st_mtime) for file in files
@@ -47,7 +48,7 @@ class Model:
         Texts go one at a time: on a CPU a batch saves little, and its padding would make a vector
         depend on the texts beside it.
         """
-        tokens = self._tokenizer.encode(text)
+        tokens = self._tokenizer.encode(text, padding=None, truncation=Truncation(MAX_TOKENS))
         offered = {
             "input_ids": tokens.ids,
             "attention_mask": tokens.attention_mask,

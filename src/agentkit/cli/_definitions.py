@@ -1,0 +1,113 @@
+"""Reads a file of MCP tool definitions: JSON Lines, a JSON list, or `tools/list` replies."""
+
+import io
+import json
+import re
+from collections.abc import Iterator
+from typing import IO, Any, NoReturn
+
+from agentkit.errors import DefinitionError, ToolError
+from agentkit.tools import Tool, build_tool
+
+MAX_FILE_BYTES = 64 * 2**20
+_CONTENT = re.compile(r"\S")
+
+
+def read_definitions(file: IO[bytes], label: str) -> list[Tool]:
+    """The tools that `file` defines. They can be searched, but not called.
+
+    Raises:
+        DefinitionError: The file is not such definitions. The message starts with `label`, and
+            names the line and the cause.
+    """
+    seen: dict[str, tuple[object, str]] = {}
+    tools = []
+    try:
+        for line, value in _values(_text(file)):
+            for place, definition in _definitions(value, f"line {line}"):
+                tool = _tool(definition, place)
+                if tool.name not in seen:
+                    seen[tool.name] = definition, place
+                    tools.append(tool)
+                elif seen[tool.name][0] != definition:
+                    raise DefinitionError(
+                        f"{place}: {tool.name!r} is defined differently at {seen[tool.name][1]}. "
+                        "Rename one of them."
+                    )
+    except DefinitionError as error:
+        raise DefinitionError(f"{label}: {error}") from error
+    return tools
+
+
+def _text(file: IO[bytes]) -> str:
+    data = file.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
+        raise DefinitionError(f"larger than the limit of {MAX_FILE_BYTES // 2**20} MiB.")
+    try:
+        text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise DefinitionError(
+            f"line {line}: not {error.encoding.upper()} text. Save the file as UTF-8."
+        ) from error
+    if not text.strip():
+        raise DefinitionError("empty. Give JSON Lines, a JSON list or a tools/list reply.")
+    return text
+
+
+def _values(text: str) -> Iterator[tuple[int, object]]:
+    """Each JSON value in `text`, with the line on which it starts."""
+    decoder = json.JSONDecoder()
+    line, start, end = 1, 0, 0
+    while content := _CONTENT.search(text, end):
+        line += text.count("\n", start, content.start())
+        start = content.start()
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            # A line that is cut short shows only on the next one.
+            begun = f", in the value that starts on line {line}" if error.lineno != line else ""
+            raise DefinitionError(
+                f"line {error.lineno}, column {error.colno}: not JSON ({error.msg}){begun}."
+            ) from error
+        except RecursionError:
+            raise DefinitionError(f"line {line}: the JSON is nested too deeply.") from None
+        except ValueError as error:
+            raise DefinitionError(f"line {line}: {error}") from error
+        yield line, value
+
+
+def _definitions(value: object, place: str) -> Iterator[tuple[str, object]]:
+    """The definitions in one JSON value, each with words that say where it is."""
+    if isinstance(value, dict) and "name" not in value:
+        if value.get("error"):
+            raise DefinitionError(f"{place}: the reply is an error: {value['error']!s:.200}")
+        value = value.get("result", value)
+        if isinstance(value, dict) and "tools" in value:
+            value = value["tools"]
+            if not isinstance(value, list):
+                raise DefinitionError(f'{place}: "tools" must be a list.')
+    if isinstance(value, list):
+        for number, definition in enumerate(value, 1):
+            yield f"{place}, tool {number} of the list", definition
+    else:
+        yield place, value
+
+
+def _tool(definition: Any, place: str) -> Tool:
+    if not isinstance(definition, dict) or "name" not in definition:
+        raise DefinitionError(f'{place}: a tool definition must be an object with a "name".')
+    schema = definition.get("inputSchema", definition.get("input_schema"))
+    try:
+        return build_tool(
+            _uncallable,
+            name=definition["name"] or "",
+            description=definition.get("description") or definition.get("title") or "",
+            input_schema=schema if isinstance(schema, dict) and schema else {"type": "object"},
+        )
+    except DefinitionError as error:
+        raise DefinitionError(f"{place}: {error}") from error
+
+
+def _uncallable(**arguments: object) -> NoReturn:
+    raise ToolError("This tool was read from a file of definitions, and cannot be called.")

@@ -1,0 +1,32 @@
+import pytest
+
+from agentkit.search import LocalEmbedder
+from agentkit.tools import build_tool
+
+
+@pytest.fixture(scope="session")
+def tool():
+    """`tool("name", "description", ...)` makes a tool that is only searched."""
+
+    def make(name, description="", schema=None, **options):
+        return build_tool(
+            lambda **arguments: None,
+            name=name,
+            description=description,
+            input_schema=schema or {"type": "object"},
+            **options,
+        )
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def names():
+    """`names(index, query, ...)` gives the names that a search finds."""
+    return lambda index, *args, **options: [tool.name for tool in index.search(*args, **options)]
+
+
+@pytest.fixture(scope="session")
+def embedder(tmp_path_factory):
+    """The real default model."""
+    return LocalEmbedder(cache_dir=tmp_path_factory.mktemp("vectors"))
