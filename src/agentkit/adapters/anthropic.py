@@ -1,0 +1,82 @@
+"""Anthropic's Messages format, for the SDK or plain HTTP. The SDK is never imported."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from agentkit.adapters._legal import legal_content, legal_text
+from agentkit.adapters._provider import SEARCH, HasTools, Offer, field, latest, parts, to_calls
+from agentkit.adapters._schema import Json, object_schema
+from agentkit.tools import Tool, ToolCall, ToolResult
+
+__all__ = ["Messages"]
+
+
+class Messages:
+    """A session's tools, calls and results in the Messages format. It keeps no state.
+
+    Args:
+        session: A session, or its blocking form.
+        defer_loading: Use Anthropic's deferred loading, so that a search leaves `tools()` as it
+            was and the prompt cache holds.
+    """
+
+    def __init__(self, session: HasTools, *, defer_loading: bool = False) -> None:
+        self._session = session
+        self._defer_loading = defer_loading
+
+    def tools(self) -> list[Any]:
+        """The `tools` of the next request."""
+        offer = Offer.of(self._session, defer_loading=self._defer_loading)
+        held = [_definition(tool, offer) | {"defer_loading": True} for tool in offer.held.values()]
+        return [*(_definition(tool, offer) for tool in offer.shown), *held]
+
+    def calls(self, reply: object) -> list[ToolCall]:
+        """The calls in a message or in its `content`, as SDK objects or dicts."""
+        asked = [
+            (field(use, "id"), field(use, "name"), field(use, "input")) for use in _uses(reply)
+        ]
+        return to_calls(self._session, asked)
+
+    def results(self, reply: object, results: Iterable[ToolResult]) -> list[Any]:
+        """The messages to add after `reply`: one from the user, or none if there is no result.
+
+        Of several results for one call, the last counts.
+        """
+        searches = {field(use, "id") for use in _uses(reply) if field(use, "name") == SEARCH}
+        offer = Offer.of(self._session, defer_loading=self._defer_loading)
+        blocks = []
+        for result in latest(results):
+            found = offer.found_by(result) if result.call_id in searches else []
+            # References may not be mixed with other content.
+            references = [
+                {"type": "tool_reference", "tool_name": offer.names[tool.name]} for tool in found
+            ]
+            block: Json = {"type": "tool_result", "tool_use_id": result.call_id}
+            block["content"] = references or _content(result)
+            blocks.append(block | {"is_error": True} if result.is_error else block)
+        return [{"role": "user", "content": blocks}] if blocks else []
+
+
+def _uses(reply: object) -> list[Any]:
+    blocks = parts(reply, "content", "an Anthropic message")
+    return [block for block in blocks if field(block, "type") == "tool_use"]
+
+
+def _definition(tool: Tool, offer: Offer) -> Json:
+    return {
+        "name": offer.names[tool.name],
+        "description": legal_text(tool.description),
+        "input_schema": object_schema(tool.input_schema),
+    }
+
+
+def _content(result: ToolResult) -> str | list[Json]:
+    if result.is_error:  # An error's content may only be text.
+        note = "\n[Images are left out of an error.]" if result.images else ""
+        return legal_content(result.replace(images=()))[0] + note
+    text, images = legal_content(result)
+    blocks = [
+        {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
+        for media_type, data in images
+    ]
+    return [{"type": "text", "text": text}, *blocks] if blocks else text

@@ -1,0 +1,158 @@
+"""OpenAI's two formats, for the SDK or plain HTTP. The SDK is never imported."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from agentkit.adapters._legal import legal_content, legal_text
+from agentkit.adapters._provider import SEARCH, HasTools, Offer, field, latest, parts, to_calls
+from agentkit.adapters._schema import Json, object_schema
+from agentkit.adapters._strict import strict_schema
+from agentkit.tools import Tool, ToolCall, ToolResult
+
+__all__ = ["ChatCompletions", "Responses"]
+
+
+class ChatCompletions:
+    """A session's tools, calls and results in the Chat Completions format. It keeps no state.
+
+    Args:
+        session: A session, or its blocking form.
+        strict: Send a strict schema for each tool whose schema can be one.
+    """
+
+    def __init__(self, session: HasTools, *, strict: bool = False) -> None:
+        self._session = session
+        self._strict = strict
+
+    def tools(self) -> list[Any]:
+        """The `tools` of the next request."""
+        offer = Offer.of(self._session)
+        return [
+            {"type": "function", "function": _function(tool, offer, self._strict)}
+            for tool in offer.shown
+        ]
+
+    def calls(self, reply: object) -> list[ToolCall]:
+        """The function calls in a completion's first choice, a choice, a message or its
+        `tool_calls`, as SDK objects or dicts.
+        """
+        choices = field(reply, "choices")
+        choice = choices[0] if choices else reply
+        asked = [
+            (field(call, "id"), field(function, "name"), field(function, "arguments"))
+            for call in parts(field(choice, "message") or choice, "tool_calls", "a chat completion")
+            if (function := field(call, "function")) is not None
+        ]
+        return to_calls(self._session, asked)
+
+    def results(self, reply: object, results: Iterable[ToolResult]) -> list[Any]:
+        """The messages to add after `reply`: one per call, then one from the user for any images.
+
+        Of several results for one call, the last counts.
+        """
+        messages: list[Json] = []
+        pictures: list[Json] = []
+        for result in latest(results):
+            text, urls = _content(result)
+            messages.append({"role": "tool", "tool_call_id": result.call_id, "content": text})
+            if urls:
+                label = f"Images that the tool call {result.call_id} returned:"
+                pictures.append({"type": "text", "text": label})
+                pictures += [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+        return [*messages, {"role": "user", "content": pictures}] if pictures else messages
+
+
+class Responses:
+    """A session's tools, calls and results in the Responses format. It keeps no state.
+
+    Args:
+        session: A session, or its blocking form.
+        strict: Send a strict schema for each tool whose schema can be one.
+        defer_loading: Use OpenAI's deferred loading, so that a search leaves `tools()` as it was
+            and the prompt cache holds.
+    """
+
+    def __init__(
+        self, session: HasTools, *, strict: bool = False, defer_loading: bool = False
+    ) -> None:
+        self._session = session
+        self._strict = strict
+        self._defer_loading = defer_loading
+
+    def tools(self) -> list[Any]:
+        """The `tools` of the next request."""
+        offer = Offer.of(self._session, defer_loading=self._defer_loading)
+        return [self._definition(tool, offer) for tool in offer.shown]
+
+    def calls(self, reply: object) -> list[ToolCall]:
+        """The function calls and tool searches in a response or in its `output`, as SDK objects
+        or dicts.
+        """
+        asked = [
+            (field(item, "call_id"), field(item, "name") or SEARCH, field(item, "arguments"))
+            for item in parts(reply, "output", "an OpenAI response")
+            if field(item, "type") == "function_call" or _is_search(item)
+        ]
+        return to_calls(self._session, asked)
+
+    def results(self, reply: object, results: Iterable[ToolResult]) -> list[Any]:
+        """The input items to add after `reply`'s output.
+
+        Of several results for one call, the last counts.
+        """
+        output = parts(reply, "output", "an OpenAI response")
+        searches = {field(item, "call_id") for item in output if _is_search(item)}
+        items: list[Json] = []
+        notes: list[Json] = []
+        for result in latest(results):
+            if result.call_id not in searches:
+                items.append(_function_output(result))
+                continue
+            items.append(self._search_output(result))
+            if result.is_error:  # A search's output has no place for text.
+                notes.append({"role": "user", "content": f"{SEARCH}: {_content(result)[0]}"})
+        return [*items, *notes]
+
+    def _definition(self, tool: Tool, offer: Offer) -> Json:
+        function = _function(tool, offer, self._strict)
+        if self._defer_loading and tool.name == SEARCH:
+            described = {key: function[key] for key in ("description", "parameters")}
+            return {"type": "tool_search", "execution": "client", **described}
+        # Left unsaid, Responses would make the schema strict by itself.
+        return {"type": "function", "strict": False, **function}
+
+    def _search_output(self, result: ToolResult) -> Json:
+        offer = Offer.of(self._session, defer_loading=True)
+        found = offer.found_by(result)
+        return {
+            "type": "tool_search_output",
+            "execution": "client",
+            "call_id": result.call_id,
+            "status": "completed",
+            "tools": [self._definition(tool, offer) | {"defer_loading": True} for tool in found],
+        }
+
+
+def _is_search(item: object) -> bool:
+    return bool(field(item, "type") == "tool_search_call" and field(item, "execution") == "client")
+
+
+def _function(tool: Tool, offer: Offer, strict: bool) -> Json:
+    function = {"name": offer.names[tool.name], "description": legal_text(tool.description)}
+    if strict and (schema := strict_schema(tool.input_schema)):
+        return {**function, "parameters": schema, "strict": True}
+    return {**function, "parameters": object_schema(tool.input_schema)}
+
+
+def _function_output(result: ToolResult) -> Json:
+    text, urls = _content(result)
+    images = [{"type": "input_image", "image_url": url, "detail": "auto"} for url in urls]
+    output = [{"type": "input_text", "text": text}, *images] if images else text
+    return {"type": "function_call_output", "call_id": result.call_id, "output": output}
+
+
+def _content(result: ToolResult) -> tuple[str, list[str]]:
+    """The text, marked if it is an error since there is no flag for that, and the images' URLs."""
+    text, images = legal_content(result)
+    urls = [f"data:{media_type};base64,{data}" for media_type, data in images]
+    return (f"Error: {text}" if result.is_error else text), urls
