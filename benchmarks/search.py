@@ -2,7 +2,8 @@
 
 hit@5 is the share of a data set's queries with a relevant tool among the first five. It is also
 given for the even and the odd queries, as a gain that only one half shows is noise. livemcp is
-model-labelled; toole's labels are its authors'. The semantic rows use `LocalEmbedder()` as it comes.
+model-labelled; toole's labels are its authors'. The semantic rows use `LocalEmbedder()` as it
+comes.
 
 Speed is for livemcp's 128 queries on its 527 tools, with every index built and warm. FastMCP is
 timed twice: as its search tool ranks, which first hashes the catalog to see whether it changed, and

@@ -16,6 +16,7 @@ from agentkit.search import Index
         ("Talks to github", "GitHub"),
         ("base64encode", "encode"),
         ("Uploads to S3", "s3"),
+        ("Figures from the WHO", "WHO"),
         ("Finds a café", "CAFE"),
         ("Finds a cafe\u0301", "café"),
         ("Reads ＰＤＦ", "pdf"),
@@ -155,6 +156,10 @@ def test_ranked_matches_follow_the_names_without_repeats(named, names):
 )
 def test_a_name_that_is_an_ordinary_word_does_not_jump_the_ranking(named, names, query):
     assert names(named, query, 1) == ["find_flights"]
+
+
+def test_a_hyphenated_word_does_not_make_a_query_a_list(named, names):
+    assert names(named, "cheap-flight search", 1) == ["find_flights"]
 
 
 @pytest.mark.parametrize(

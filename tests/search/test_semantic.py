@@ -142,7 +142,7 @@ def test_a_hosts_embedder_sees_each_tool_once(tools, tool, names):
     index.add(tool("radar", "Weather radar"))
     index.remove("get_forecast")
     assert names(index, "rain") == ["radar"]
-    assert seen == ["radar. Weather radar", "rain"]
+    assert seen == ["radar", "radar: Weather radar", "rain"]
     index.remove("radar")
     index.remove("send_mail")
     assert names(index, "rain") == []

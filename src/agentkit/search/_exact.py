@@ -6,7 +6,6 @@ from collections.abc import Container
 _QUOTES = "\"'`“”‘’「」"
 _SEPARATORS = ",;，、；"
 _SELECT = r"(?i)^\W*select\s*:"
-_WORD = rf"[^\s{_SEPARATORS}]+"
 _WRAPPING = f"{_QUOTES}()[]{{}}<>*.:!?。"
 # What no ordinary word has. A hyphen is not enough: prose has "real-time" and "e-mail".
 _CODE_LIKE = r"_|\w[./:]\w|-\w+-|^[a-z]+[A-Z]|[a-z][A-Z][a-z]+[A-Z]"
@@ -22,31 +21,30 @@ def exact_names(query: str, names: Container[str]) -> list[str]:
         if name in names:
             return [name]
     query, selected = re.subn(_SELECT, "", query)
-    words = []
-    for item in re.split(rf"[{_SEPARATORS}\n]", query):
+    words = []  # each as it would be named, and as it was typed
+    for item in map(str.strip, re.split(rf"[{_SEPARATORS}\n]", query)):
         # A name may have spaces in it, and then only an item as a whole can be it.
-        whole = _unwrap(item.strip(), names) in names
-        words += [item.strip()] if whole else re.findall(_WORD, item)
-    bare = [(_unwrap(word, names), word) for word in words]
-    if not any(name in names for name, _ in bare):
-        return []
-    is_list = selected or all(
-        name in names or name in ("", "and") or "-" in name or re.search(_CODE_LIKE, name)
-        for name, _ in bare
+        typed = [item] if _unwrap(item, names) in names else item.split()
+        words += [(_unwrap(word, names), word) for word in typed]
+    known = [(name, word) for name, word in words if name in names]
+    others = [name for name, _ in words if name not in names and name not in ("", "and")]
+    # A list may hold a misspelt name, but "full-text search" is no list.
+    is_list = not others or (
+        len(known) > 1 and all("-" in other or re.search(_CODE_LIKE, other) for other in others)
     )
     found = (
         name
-        for name, word in bare
-        if name in names and (is_list or _is_quoted(name, word) or re.search(_CODE_LIKE, name))
+        for name, word in known
+        if selected or is_list or _is_quoted(name, word) or re.search(_CODE_LIKE, name)
     )
     return list(dict.fromkeys(found))
 
 
 def _unwrap(word: str, names: Container[str]) -> str:
-    for candidate in (word, word.strip(_QUOTES)):
-        if candidate in names:
-            return candidate
-    return word.strip(_WRAPPING)
+    if word in names:
+        return word
+    unquoted = word.strip(_QUOTES)
+    return unquoted if unquoted in names else word.strip(_WRAPPING)
 
 
 def _is_quoted(name: str, word: str) -> bool:

@@ -11,7 +11,8 @@ from agentkit.search._terms import split_name
 from agentkit.tools import Tool
 
 MIN_SIMILARITY = 0.2  # below this, a tool that shares no term with the query is no match
-_KEYWORD_SHARE = 0.2
+_KEYWORD_BONUS = 0.15  # what the best keyword match adds to its similarity
+_HEAD_SHARE = 0.2  # name and hint also count by themselves, or a long description drowns them
 _MAX_TEXT_CHARS = 2_000
 
 
@@ -44,9 +45,9 @@ class Meanings:
             if tools is not self._tools:
                 self._follow(tools)
             similarities = (self._matrix @ self._embed([query])[0]).tolist()
-        scale = _KEYWORD_SHARE / max(keywords.values(), default=1.0)
+        scale = _KEYWORD_BONUS / max(keywords.values(), default=1.0)
         return {
-            name: (1 - _KEYWORD_SHARE) * similarity + scale * keywords.get(name, 0.0)
+            name: similarity + scale * keywords.get(name, 0.0)
             for name, similarity in zip(tools, similarities, strict=True)
             if similarity >= MIN_SIMILARITY or name in keywords
         }
@@ -56,7 +57,9 @@ class Meanings:
             import numpy as np
 
         if new := [tool for tool in tools.values() if tool not in self._vectors]:
-            self._vectors.update(zip(new, self._embed([_text(tool) for tool in new]), strict=True))
+            vectors = self._embed([text for tool in new for text in _texts(tool)])
+            mixed = _HEAD_SHARE * vectors[::2] + (1 - _HEAD_SHARE) * vectors[1::2]
+            self._vectors.update(zip(new, mixed, strict=True))
         self._matrix = np.stack([self._vectors[tool] for tool in tools.values()])
         self._vectors = dict(zip(tools.values(), self._matrix, strict=True))
         self._tools = tools
@@ -82,7 +85,9 @@ class Meanings:
         return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
 
 
-def _text(tool: Tool) -> str:
+def _texts(tool: Tool) -> tuple[str, str]:
+    """A tool's head, and its head with its description. Neither is empty."""
     fields = fields_of(tool)
-    parts = (split_name(fields.name), fields.hint, fields.description)
-    return ". ".join(filter(None, parts))[:_MAX_TEXT_CHARS]
+    head = f"{split_name(fields.name) or fields.name} {fields.hint}".strip()
+    whole = f"{head}: {fields.description}" if fields.description else head
+    return head[:_MAX_TEXT_CHARS], whole[:_MAX_TEXT_CHARS]

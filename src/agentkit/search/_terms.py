@@ -54,19 +54,22 @@ class Analyzer:
             if unspaced:
                 grams += _grams(unspaced)
             elif word.isalpha() and (word.islower() or word.istitle()):
-                words.append(word.casefold())
+                words.append(word)
             else:
                 words += _parts(word)
-        kept = [word for word in words if word not in self._stop_words]
+        kept = [
+            word.casefold()
+            for word in words
+            # In capitals it is an acronym: "US", "IT", "WHO".
+            if word.lower() not in self._stop_words or (word.isupper() and len(word) > 1)
+        ]
         return [*self._stemmer.stemWords(kept), *grams]
 
 
 def _parts(word: str) -> list[str]:
     """The parts of a word such as "GitHub", and the whole, which people also write "github"."""
     parts = re.split(_JOINT, word)
-    if len(parts) > 1:
-        parts.append(word)
-    return [part.casefold() for part in parts]
+    return [*parts, word] if len(parts) > 1 else parts
 
 
 def _grams(run: str) -> list[str]:
