@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from agentkit.errors import DefinitionError
 from agentkit.tools._arguments import InvalidArguments
 from agentkit.tools._call import ToolContext
-from agentkit.tools._explain import Fault, Unfit, refusal, unknown_names
+from agentkit.tools._explain import faults_of, refusal, unknown_names
 from agentkit.tools._schema import Schema
 from agentkit.tools._signature import read_signature
 
@@ -89,10 +89,8 @@ class Binding:
             self._refuse_unpassable(arguments)
         try:
             return arguments, self._convert(arguments)
-        except Unfit as unfit:
-            raise refusal(unfit.faults) from unfit.__cause__
         except Exception as error:
-            raise refusal([Fault((), f"{type(error).__name__}: {error}")]) from error
+            raise refusal(faults_of(error)) from error
 
     def invoke(self, values: dict[str, Any], context: ToolContext[Any] | None) -> Any:
         """Call the function with what `check` gave. A coroutine is returned, not awaited."""

@@ -19,6 +19,7 @@ from agentkit.errors import DefinitionError
 from agentkit.tools import _pydantic
 from agentkit.tools._bounds import annotate
 from agentkit.tools._docstring import read_docstring
+from agentkit.tools._explain import shown
 from agentkit.tools._fields import NO_DEFAULT, Field, fields_of
 from agentkit.tools._shape import Convert, Shape, Undescribable, array, record, row, table, union
 from agentkit.tools._signature import Signature, resolve
@@ -158,9 +159,12 @@ class _Deriver:
         return self._named(hint)
 
     def _array(self, item: Any, make: Convert) -> Shape:
-        if make in (set, frozenset) and getattr(get_origin(item) or item, "__hash__", 1) is None:
+        shape = array(self.shape(item), make)
+        if make not in (set, frozenset):
+            return shape
+        if (get_origin(item) or item).__hash__ is None:
             raise Undescribable(f"a set cannot hold {_name(item)}. Use a list.")
-        return array(self.shape(item), make)
+        return shape.having(uniqueItems=True)  # or a repeated item would get round a least length
 
     def _key(self, hint: Any) -> Shape:
         if hint is int:
@@ -245,17 +249,17 @@ def _from_text(cls: type, wanted: str, text: str) -> Any:
     import msgspec
 
     try:
-        value = msgspec.convert(text, cls)
+        value: Any = msgspec.convert(text, cls)
     except msgspec.ValidationError:
         value = None
     if value is None or (hasattr(value, "is_finite") and not value.is_finite()):
-        raise ValueError(f"expected {wanted}, got {json.dumps(text[:60], ensure_ascii=False)}")
+        raise ValueError(f"expected {wanted}, got {shown(text)}.")
     return value
 
 
 def _shown_default(default: Any) -> dict[str, Any]:
     """A default is shown if it has a JSON form. `None` only says that a value is optional."""
-    if default is NO_DEFAULT or default is None:
+    if default is NO_DEFAULT or default is None or hasattr(default, "_fields"):
         return {}
     try:
         return {"default": json.loads(json.dumps(default, default=_plain, allow_nan=False))}

@@ -1,6 +1,5 @@
 """The fields of a dataclass, attrs class, TypedDict, NamedTuple or msgspec Struct."""
 
-import dataclasses
 import inspect
 import typing
 from collections.abc import Callable
@@ -16,7 +15,7 @@ NO_DEFAULT: Any = object()
 
 @attrs.frozen
 class Field:
-    """A parameter, or a field of a class. `hint` is called late, so its error can name the field."""
+    """A parameter, or a field of a class. `hint` is called late, so its error can be named."""
 
     name: str
     hint: Callable[[], Any]
@@ -52,7 +51,7 @@ def fields_of(cls: type[Any], local_names: dict[str, Any]) -> list[Field] | None
         if (attribute := attributes.get(name)) is not None:
             found = partial(hint, attribute.name, attribute.type or Any)
         required = parameter.default is parameter.empty
-        hidden = required or parameter.default in (attrs.NOTHING, dataclasses.MISSING)
+        hidden = required or parameter.default is attrs.NOTHING
         fields.append(Field(name, found, required, NO_DEFAULT if hidden else parameter.default))
     return fields
 

@@ -80,7 +80,7 @@ def _tidy(schema: Any, references: dict[str, str]) -> Any:
         return [_tidy(part, references) for part in schema]
     if not isinstance(schema, dict):
         return schema
-    tidied = {}
+    tidied: dict[str, Any] = {}
     for keyword, value in schema.items():
         if keyword in _BY_NAME:
             tidied[keyword] = {name: _tidy(part, references) for name, part in value.items()}

@@ -148,9 +148,9 @@ def union(members: Sequence[Shape], definitions: dict[str, Any]) -> Shape:
             if member.accepts(value):
                 try:
                     return convert_member(value)
-                except Unfit:
-                    raise  # a part failed; trying it again under each member is exponential
                 except Exception as error:
+                    if definitions and isinstance(error, Unfit):
+                        raise  # in a recursive type, trying each member again is exponential
                     errors.append(error)
         raise errors[0]
 

@@ -53,13 +53,13 @@ def read_signature(function: Callable[..., Any]) -> Signature:
     target, pinned, is_async = unwrap(function)
     frames = _defining_frames(target)
     inner = function.__func__ if isinstance(function, classmethod) else function
-    parameters = [p for p in inspect.signature(inner, **_LAZY).parameters.values()]
+    parameters = list(inspect.signature(inner, **_LAZY).parameters.values())
     unbound = isinstance(function, classmethod) or _lacks_instance(function, parameters, frames)
     return Signature(
         target=target,
         parameters=tuple(p for p in parameters[unbound:] if _is_open(p, pinned)),
         pinned=pinned,
-        local_names={name: value for f in reversed(frames) for name, value in f.f_locals.items()},
+        local_names={name: value for f in reversed(frames) for name, value in _names_in(f)},
         is_async=is_async,
         unbound=unbound,
     )
@@ -135,7 +135,16 @@ def _is_context(hint: Any) -> bool:
         return any(map(_is_context, get_args(hint)))
     if hasattr(hint, "__value__"):  # a `type` statement
         return _is_context(hint.__value__)
-    return (origin or hint) is ToolContext
+    cls = origin or hint
+    return isinstance(cls, type) and issubclass(cls, ToolContext)
+
+
+def _names_in(frame: FrameType) -> list[tuple[str, Any]]:
+    """A scope's variables. A method called `list` or `date` does not hide the type."""
+    is_function = frame.f_code.co_flags & inspect.CO_OPTIMIZED
+    return [
+        (k, v) for k, v in frame.f_locals.items() if is_function or not hasattr(type(v), "__get__")
+    ]
 
 
 def _defining_frames(target: Any) -> list[FrameType]:

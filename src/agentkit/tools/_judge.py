@@ -1,0 +1,229 @@
+"""jsonschema, taught to find repairs, to pick the likeliest branch, and to stop early.
+
+No keyword here changes whether a value is valid, except in reading common slips in schemas: a
+boolean `exclusiveMinimum`, `exclusiveMaximum` or `required`, and a null `required` or `properties`.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import cache, partial
+from typing import Any
+
+import attrs
+from jsonschema import Draft202012Validator, ValidationError, validators
+from referencing import Registry
+
+from agentkit.tools._accept import Test, is_unique
+from agentkit.tools._arguments import InvalidArguments, decode
+from agentkit.tools._explain import MAX_FAULTS, Found
+
+Errors = Iterator[ValidationError]
+
+REPAIRS = (Found.ENCODED, Found.NULL)
+_MAX_REPAIRS = 1_000  # in one judgement
+_MAX_WRONG_MEMBERS = 5  # of one array or table, so that a long one leaves room for other fields
+_KIND = ("type", "enum", "const", Found.NO_KIND)
+
+
+@attrs.define
+class _Run:
+    """What one judgement remembers."""
+
+    tests: dict[int, Test]
+    verdicts: dict[tuple[int, int], bool] = attrs.Factory(dict)
+    errors: dict[tuple[int, int], list[ValidationError]] = attrs.Factory(dict)
+
+
+_run: ContextVar[_Run] = ContextVar("run")  # jsonschema hands a keyword no state of ours
+
+
+class Judge:
+    """Finds what is wrong with values. Raises whatever a malformed schema makes it raise."""
+
+    def __init__(self, schema: dict[str, Any], tests: dict[int, Test]) -> None:
+        draft = validators.validator_for(schema, default=Draft202012Validator)
+        # With `$schema` in it, a reference to the root would switch back to the stock keywords.
+        root = {keyword: value for keyword, value in schema.items() if keyword != "$schema"}
+        self._validator = _extended(draft)(root, registry=Registry())  # it fetches nothing
+        self._tests = tests
+
+    def errors(self, value: Any) -> list[ValidationError]:
+        """The first errors in `value`. Those whose `validator` is in `REPAIRS` can be mended."""
+        token = _run.set(_Run(self._tests))
+        try:
+            return _first(self._validator.iter_errors(value))
+        finally:
+            _run.reset(token)
+
+
+@cache
+def _extended(draft: Any) -> Any:
+    stock = draft.VALIDATORS
+    ours = {k: partial(function, stock[k]) for k, function in _KEYWORDS.items() if k in stock}
+    return validators.extend(draft, ours)  # type: ignore[no-untyped-call]
+
+
+def _first(errors: Iterable[ValidationError]) -> list[ValidationError]:
+    found, faults = [], 0
+    for error in errors:
+        found.append(error)
+        faults += error.validator not in REPAIRS
+        if faults >= MAX_FAULTS or len(found) - faults >= _MAX_REPAIRS:
+            break
+    return found
+
+
+def _found(what: str, detail: Any, *path: str | int) -> ValidationError:
+    return ValidationError(what, validator=what, validator_value=detail, path=path)
+
+
+def _type(stock: Any, validator: Any, types: Any, value: Any, schema: Any) -> Errors:
+    for error in stock(validator, types, value, schema):
+        opening = value.lstrip()[:1] if type(value) is str else ""
+        if opening in ("[", "{") and ("array" if opening == "[" else "object") in types:
+            with suppress(InvalidArguments):
+                error = _found(Found.ENCODED, decode(value))
+        yield error
+
+
+def _properties(stock: Any, validator: Any, properties: Any, value: Any, schema: Any) -> Errors:
+    for error in stock(validator, properties or {}, value, schema):
+        own_null = error.instance is None and len(error.path) == 1
+        if own_null and error.path[0] not in _required_names(schema):
+            error.validator = Found.NULL
+        yield error
+
+
+def _required_names(schema: Any) -> Any:
+    required = schema.get("required")
+    return () if required is None or isinstance(required, bool) else required
+
+
+def _required(stock: Any, validator: Any, names: Any, value: Any, schema: Any) -> Errors:
+    for name in _required_names(schema) if type(value) is dict else ():
+        if name not in value:
+            yield _found(Found.MISSING, (schema.get("properties") or {}).get(name), name)
+
+
+def _additional(stock: Any, validator: Any, allowed: Any, value: Any, schema: Any) -> Errors:
+    if type(value) is not dict:
+        return
+    known, patterns = schema.get("properties") or {}, schema.get("patternProperties", ())
+    extra = (k for k in value if k not in known and not any(re.search(p, k) for p in patterns))
+    if type(allowed) is dict:
+        yield from _members(validator, allowed, ((name, value[name]) for name in extra))
+    elif not allowed and (names := list(extra)):
+        yield _found(Found.UNKNOWN, (names, list(known)))
+
+
+def _items(stock: Any, validator: Any, items: Any, value: Any, schema: Any) -> Errors:
+    if type(value) is list and type(items) is dict and "prefixItems" not in schema:
+        yield from _members(validator, items, enumerate(value))
+    else:
+        yield from stock(validator, items, value, schema)
+
+
+def _members(validator: Any, schema: Any, members: Iterable[tuple[Any, Any]]) -> Errors:
+    run = _run.get()
+    test = run.tests.get(id(schema))
+    wrong = 0
+    for place, member in members:
+        if test is not None and test(member, run.verdicts):
+            continue
+        errors = _first(validator.descend(member, schema, path=place))
+        wrong += any(error.validator not in REPAIRS for error in errors)
+        if wrong > _MAX_WRONG_MEMBERS:
+            yield _found(Found.MORE, None)
+            return
+        yield from errors
+
+
+def _reference(stock: Any, validator: Any, reference: Any, value: Any, schema: Any) -> Errors:
+    """Remembered, as the branches of a recursive `anyOf` each come here with the same value."""
+    if type(value) not in (dict, list):
+        yield from stock(validator, reference, value, schema)
+        return
+    known, key = _run.get().errors, (id(schema), id(value))
+    if key not in known:
+        known[key] = _first(stock(validator, reference, value, schema))
+    yield from map(ValidationError.create_from, known[key])
+
+
+def _alternatives(
+    only_one: bool, stock: Any, validator: Any, branches: Any, value: Any, schema: Any
+) -> Errors:
+    tried = []
+    for branch in branches:
+        tried.append(_first(validator.descend(value, branch)))
+        if not tried[-1] and not only_one:
+            return
+    matches = tried.count([])
+    if matches > 1:
+        yield _found(Found.AMBIGUOUS, None)
+    if matches:
+        return
+    distances = [_distance(errors) for errors in tried]
+    best = [errors for errors, d in zip(tried, distances, strict=True) if d == min(distances)]
+    if not best or min(distances)[0]:
+        yield _found(Found.NO_KIND, branches)
+    elif len(best) > 1 and min(distances)[1]:
+        yield _found(Found.NO_FORM, [list(filter(_is_tag, errors)) for errors in best])
+    elif len(best) > 1 and all(_is_simple(error) for errors in best for error in errors):
+        yield _found(Found.NO_FORM, best)
+    else:
+        yield from best[0]
+
+
+def _distance(errors: list[ValidationError]) -> tuple[bool, bool, int]:
+    """How far a value is from a branch: of another kind, with another tag, with more faults."""
+    if any(error.validator == Found.ENCODED and not error.path for error in errors):
+        return False, False, 0
+    faults = [error for error in errors if error.validator not in REPAIRS]
+    other_kind = any(fault.validator in _KIND and not fault.path for fault in faults)
+    other_tag = any(map(_is_tag, faults))
+    return other_kind, other_tag, 0 if other_tag else sum(len(f.path) <= 1 for f in faults)
+
+
+def _is_tag(error: Any) -> bool:
+    single = error.validator == "enum" and len(error.validator_value) == 1
+    return len(error.path) == 1 and (single or error.validator == "const")
+
+
+def _is_simple(error: ValidationError) -> bool:
+    return len(error.path) <= 1 and error.validator not in (*REPAIRS, Found.NO_FORM)
+
+
+def _exclusive(
+    bound: str, stock: Any, validator: Any, limit: Any, value: Any, schema: Any
+) -> Errors:
+    """Servers write draft 4's `"exclusiveMinimum": true` under every draft."""
+    if isinstance(limit, bool):
+        if not (limit and bound in schema):
+            return
+        limit = schema[bound]
+    for error in stock(validator, limit, value, schema):
+        error.validator_value = limit
+        yield error
+
+
+def _unique(stock: Any, validator: Any, wanted: Any, value: Any, schema: Any) -> Errors:
+    """The stock keyword compares every pair of objects."""
+    if wanted and type(value) is list and not is_unique(value):
+        yield ValidationError("has duplicates")
+
+
+_KEYWORDS: dict[str, Any] = {
+    "type": _type,
+    "properties": _properties,
+    "required": _required,
+    "additionalProperties": _additional,
+    "items": _items,
+    "uniqueItems": _unique,
+    "$ref": _reference,
+    "anyOf": partial(_alternatives, False),
+    "oneOf": partial(_alternatives, True),
+    "exclusiveMinimum": partial(_exclusive, "minimum"),
+    "exclusiveMaximum": partial(_exclusive, "maximum"),
+}
