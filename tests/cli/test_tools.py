@@ -52,6 +52,7 @@ def test_every_form_of_file_gives_the_same_tools(search, content):
     ("content", "cause"),
     [
         (" \n", "empty"),
+        ("// my tools\n" + LINES, "line 1, column 1: not JSON near '// my tools"),
         (LINES + "{oops}\n", "line 4, column 2: not JSON"),
         (LINES.replace("\n", "\r") + "{oops}", "line 4, column 2: not JSON"),
         ('{"name": "a"\n' + LINES, "starts on line 1"),

@@ -67,8 +67,10 @@ def _values(text: str) -> Iterator[tuple[int, object]]:
         except json.JSONDecodeError as error:
             # A line that is cut short shows only on the next one.
             begun = f", in the value that starts on line {line}" if error.lineno != line else ""
+            near = text[max(start, error.pos - 15) : error.pos + 25]
             raise DefinitionError(
-                f"line {error.lineno}, column {error.colno}: not JSON ({error.msg}){begun}."
+                f"line {error.lineno}, column {error.colno}: not JSON near {near!r} "
+                f"({error.msg}){begun}."
             ) from error
         except RecursionError:
             raise DefinitionError(f"line {line}: the JSON is nested too deeply.") from None
