@@ -15,11 +15,13 @@ import jsonschema
 import msgspec
 import pydantic
 import pytest
-from typing_extensions import TypeAliasType
+from typing_extensions import ReadOnly, TypeAliasType
 
 from agentkit.errors import DefinitionError
 
 T = TypeVar("T")
+Tree = TypeAliasType("Tree", "Path | list[Tree]")
+PlainTree = int | list["PlainTree"]
 
 
 class Colour(Enum):
@@ -52,7 +54,7 @@ class Box(Generic[T]):
 
 
 class Span(TypedDict):
-    start: date
+    start: ReadOnly[date]
 
 
 class Pair(NamedTuple):
@@ -103,7 +105,7 @@ class Person(pydantic.BaseModel):
         (Literal[Colour.RED], "red", Colour.RED),
         (Colour | None, "blue", Colour.BLUE),
         (NewType("Id", int), 2.0, 2),
-        (TypeAliasType("Paths", list[Path]), ["a"], [Path("a")]),
+        (Tree, ["a", ["b"]], [Path("a"), [Path("b")]]),
         (list, [1], [1]),
         (Sequence[Path], ["a"], [Path("a")]),
         (set[int], [1], {1}),
@@ -200,6 +202,7 @@ def test_a_wrong_value_is_refused_by_its_place(hint, sent, told, taking, refused
         Annotated[str, pydantic.Field(pattern=re.compile("a", re.I))],
         Annotated[str, pydantic.Field(pattern="(")],
         "Missing",
+        PlainTree,
     ],
 )
 def test_what_cannot_be_enforced_fails_at_build_with_a_remedy(hint, taking):
@@ -248,6 +251,11 @@ def test_classes_are_inlined_with_their_descriptions(taking):
             "additionalProperties": False,
         },
     }
+
+
+def test_a_description_stays_beside_a_pydantic_validator(taking):
+    tool = taking(Annotated[str, "A code.", pydantic.AfterValidator(str.upper)])
+    assert tool.input_schema["properties"]["x"] == {"type": "string", "description": "A code."}
 
 
 def test_a_model_loses_its_titles_but_not_a_field_called_title(taking):

@@ -26,6 +26,7 @@ from agentkit.tools._signature import Signature, resolve
 
 _SCALARS: dict[Any, tuple[str, Convert | None]] = {
     str: ("string", None),
+    typing.LiteralString: ("string", None),
     bool: ("boolean", None),
     int: ("integer", int),  # JSON Schema counts 1.0 as an integer
     float: ("number", float),
@@ -51,6 +52,7 @@ _FORMATS: dict[str, tuple[dict[str, str], str]] = {
     "decimal.Decimal": ({"format": "decimal"}, 'a decimal such as "12.50"'),
     "builtins.bytes": ({"contentEncoding": "base64"}, "base64 text"),
 }
+_QUALIFIERS = ("Required", "NotRequired", "ReadOnly", "Final")  # of typing, or typing_extensions
 _REMEDY = "Use a JSON-like type, a dataclass or a TypedDict, or pass input_schema."
 
 
@@ -129,7 +131,8 @@ class _Deriver:
         origin, arguments = get_origin(hint) or hint, get_args(hint)
         if origin is Annotated:
             if _pydantic.must_validate(arguments[1:]):
-                return _pydantic.shape(hint, self.definitions)
+                texts = [marker for marker in arguments[1:] if isinstance(marker, str)]
+                return annotate(_pydantic.shape(hint, self.definitions), texts)
             return annotate(self.shape(arguments[0]), arguments[1:])
         if hint is Any or hint is object:
             return Shape({})
@@ -140,8 +143,13 @@ class _Deriver:
             return union([self.shape(member) for member in arguments], self.definitions)
         if origin is Literal:
             return _choice(arguments)
-        if origin in (typing.Required, typing.NotRequired, typing.Final):
+        if arguments and repr(origin).rpartition(".")[2] in _QUALIFIERS:
             return self.shape(arguments[0])
+        if isinstance(hint, typing.ForwardRef):
+            raise Undescribable(
+                f"the alias {hint.__forward_arg__} contains itself. "
+                "Define it with a `type` statement or TypeAliasType."
+            )
         if isinstance(hint, dataclasses.InitVar):
             return self.shape(hint.type)
         if isinstance(hint, TypeVar):

@@ -79,13 +79,24 @@ def _found(what: str, detail: Any, *path: str | int) -> ValidationError:
     return ValidationError(what, validator=what, validator_value=detail, path=path)
 
 
+def _stand_in(value: Any) -> Any:
+    """The stock keywords print the whole value into each error, at every level of a deep one."""
+    return type(value)() if type(value) in (list, dict) else value
+
+
 def _type(stock: Any, validator: Any, types: Any, value: Any, schema: Any) -> Errors:
-    for error in stock(validator, types, value, schema):
+    holds_schemas = type(types) is list and dict in map(type, types)  # as draft 3 allows
+    for error in stock(validator, types, value if holds_schemas else _stand_in(value), schema):
         opening = value.lstrip()[:1] if type(value) is str else ""
         if opening in ("[", "{") and ("array" if opening == "[" else "object") in types:
             with suppress(InvalidArguments):
                 error = _found(Found.ENCODED, decode(value))
         yield error
+
+
+def _enum(stock: Any, validator: Any, options: Any, value: Any, schema: Any) -> Errors:
+    comparable = type(value) in map(type, options)
+    yield from stock(validator, options, value if comparable else _stand_in(value), schema)
 
 
 def _properties(stock: Any, validator: Any, properties: Any, value: Any, schema: Any) -> Errors:
@@ -216,6 +227,7 @@ def _unique(stock: Any, validator: Any, wanted: Any, value: Any, schema: Any) ->
 
 _KEYWORDS: dict[str, Any] = {
     "type": _type,
+    "enum": _enum,
     "properties": _properties,
     "required": _required,
     "additionalProperties": _additional,
