@@ -33,12 +33,15 @@ class _Inexpressible(Exception):
     pass
 
 
-def strict_schema(schema: Mapping[str, Any]) -> Json | None:
-    """`schema` in strict form, or `None` if that would lose a rule or a way to call the tool."""
+def strict_schema(schema: Mapping[str, Any], *, derived: bool = False) -> Json | None:
+    """`schema` in strict form, or `None` if that would lose a rule or a way to call the tool.
+
+    A schema `derived` from a signature does not show a default of `None`.
+    """
     if any(key in schema for key in (*UNIONS, "not", "if")):
         return None
     try:
-        return _Converter(object_schema(schema)).root()
+        return _Converter(object_schema(schema), derived).root()
     except (_Inexpressible, RecursionError):
         return None
 
@@ -49,8 +52,9 @@ def _require(holds: object) -> None:
 
 
 class _Converter:
-    def __init__(self, source: Json) -> None:
+    def __init__(self, source: Json, derived: bool) -> None:
         self._source = source
+        self._derived = derived
         self._refs: list[str] = []
         self._properties = self._enum_values = self._chars = 0
 
@@ -131,7 +135,7 @@ class _Converter:
                 continue
             if self._admits_null(schema):
                 # Here null is a value. Only a default gives a way to say "left out".
-                _require("default" in schema)
+                _require(self._derived or "default" in schema)
             else:
                 closed[name] = _or_null(closed[name])
         return {"properties": closed, "required": list(closed), "additionalProperties": False}

@@ -33,9 +33,7 @@ class ChatCompletions:
         ]
 
     def calls(self, reply: object) -> list[ToolCall]:
-        """The function calls in a completion's first choice, a choice, a message or its
-        `tool_calls`, as SDK objects or dicts.
-        """
+        """The function calls in a completion's first choice, a message, or its `tool_calls`."""
         choices = field(reply, "choices")
         choice = choices[0] if choices else reply
         asked = [
@@ -85,11 +83,9 @@ class Responses:
         return [self._definition(tool, offer) for tool in offer.shown]
 
     def calls(self, reply: object) -> list[ToolCall]:
-        """The function calls and tool searches in a response or in its `output`, as SDK objects
-        or dicts.
-        """
+        """The function calls and tool searches in a response or in its `output`."""
         asked = [
-            (field(item, "call_id"), field(item, "name") or SEARCH, field(item, "arguments"))
+            (field(item, "call_id"), _name(item), field(item, "arguments"))
             for item in parts(reply, "output", "an OpenAI response")
             if field(item, "type") == "function_call" or _is_search(item)
         ]
@@ -137,9 +133,13 @@ def _is_search(item: object) -> bool:
     return bool(field(item, "type") == "tool_search_call" and field(item, "execution") == "client")
 
 
+def _name(item: object) -> Any:
+    return SEARCH if _is_search(item) else field(item, "name")
+
+
 def _function(tool: Tool, offer: Offer, strict: bool) -> Json:
     function = {"name": offer.names[tool.name], "description": legal_text(tool.description)}
-    if strict and (schema := strict_schema(tool.input_schema)):
+    if strict and (schema := strict_schema(tool.input_schema, derived=tool._binding.derived)):
         return {**function, "parameters": schema, "strict": True}
     return {**function, "parameters": object_schema(tool.input_schema)}
 
