@@ -1,5 +1,6 @@
 """The project's checks. `uv run nox` runs the tests, the linters and the type checker."""
 
+import shutil
 from pathlib import Path
 
 import nox
@@ -14,9 +15,17 @@ def install(session: nox.Session, group: str) -> None:
     session.install("--compile-bytecode", "-e", f".[{EXTRAS}]", "--group", group)
 
 
+def install_node_programs(session: nox.Session) -> None:
+    """Without npm, the tests that need real MCP servers and wscat skip."""
+    if shutil.which("npm"):
+        with session.chdir("tests/node"):
+            session.run_install("npm", "install", "--no-audit", "--no-fund", external=True)
+
+
 @nox.session
 def tests(session: nox.Session) -> None:
     install(session, "test")
+    install_node_programs(session)
     session.run("pytest", *session.posargs)
 
 
@@ -38,6 +47,7 @@ def types(session: nox.Session) -> None:
 def benchmarks(session: nox.Session) -> None:
     """Run every benchmark, or those named: `nox -s benchmarks -- calls search`."""
     install(session, "benchmarks")
+    install_node_programs(session)
     names = session.posargs or sorted(path.stem for path in Path("benchmarks").glob("[a-z]*.py"))
     for name in names:
         session.run("python", "-m", f"benchmarks.{name}")

@@ -78,6 +78,15 @@ def dataset(data_dir):
     return read
 
 
+@pytest.fixture(scope="session")
+def node_modules():
+    """The real npm programs of `tests/node/package.json`."""
+    folder = Path(__file__).resolve().parent / "node" / "node_modules"
+    if not folder.is_dir():
+        pytest.skip("needs Node.js, and `npm install` in tests/node")
+    return folder
+
+
 @pytest.fixture
 def cli():
     """`cli("tools", "search", ...)` runs the command line, and gives click's result."""

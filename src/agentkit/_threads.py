@@ -23,23 +23,24 @@ def asyncio_task() -> "asyncio.Task[Any] | None":
         return None
 
 
-def loop_poster() -> Callable[[Callable[[], object]], None]:
-    """A function that any thread or signal handler can use to run a callback on this loop.
+class Loop:
+    """The running event loop, as other threads and signal handlers can reach it."""
 
-    It never waits, which anyio's own way does, and does nothing once the loop has closed.
-    """
-    task = asyncio_task()
-    schedule: Callable[[Callable[[], object]], object] = (
-        task.get_loop().call_soon_threadsafe
-        if task is not None
-        else sys.modules["trio"].lowlevel.current_trio_token().run_sync_soon
-    )
+    __slots__ = ("_schedule", "is_asyncio")
 
-    def post(callback: Callable[[], object]) -> None:
+    def __init__(self) -> None:
+        task = asyncio_task()
+        self.is_asyncio = task is not None
+        self._schedule: Callable[[Callable[[], object]], object] = (
+            task.get_loop().call_soon_threadsafe
+            if task is not None
+            else sys.modules["trio"].lowlevel.current_trio_token().run_sync_soon
+        )
+
+    def post(self, callback: Callable[[], object]) -> None:
+        """Run `callback` on the loop, unless it has closed. Unlike anyio's way, it never waits."""
         with suppress(RuntimeError):
-            schedule(callback)
-
-    return post
+            self._schedule(callback)
 
 
 async def in_thread(function: Callable[[], T]) -> T:

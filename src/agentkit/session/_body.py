@@ -1,8 +1,7 @@
 """Running a tool's function, under its own rules for interrupts and time."""
 
-import math
 import threading
-from collections.abc import Coroutine
+from collections.abc import Awaitable
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
@@ -22,49 +21,76 @@ from agentkit.tools import ErrorKind, Progress, Tool, ToolContext, ToolResult
 tool_thread: ContextVar[int | None] = ContextVar("agentkit_tool_thread", default=None)
 
 
-async def run_body(flight: Flight, tool: Tool, values: dict[str, Any]) -> ToolResult:
+def run_body(flight: Flight, tool: Tool, values: dict[str, Any]) -> Awaitable[ToolResult]:
     """Run the function. Whatever it does becomes a result."""
     if flight.interrupted:
         raise not_started()
-    if tool.interrupt == "cancel":
-        return await _within_limits(flight, tool, values)
+    if tool.interrupt == "block":
+        return _protected(flight, tool, values)
+    return (_on_asyncio if flight.loop.is_asyncio else _on_trio)(flight, tool, values)
+
+
+async def _protected(flight: Flight, tool: Tool, values: dict[str, Any]) -> ToolResult:
+    """Finish the function before any cancellation from outside goes on."""
     await anyio.lowlevel.checkpoint_if_cancelled()
-    if asyncio_task() is not None:
-        return await _in_own_task(_within_limits(flight, tool, values))
-    with anyio.CancelScope(shield=True):
-        return await _within_limits(flight, tool, values)
-
-
-async def _in_own_task(body: Coroutine[Any, Any, ToolResult]) -> ToolResult:
-    """Finish `body` before any cancellation goes on. A shield would not stop `Task.cancel()`."""
+    if not flight.loop.is_asyncio:
+        with anyio.CancelScope(shield=True):
+            return await _on_trio(flight, tool, values)
     import asyncio
 
-    task = asyncio.create_task(body)
+    # A shield does not stop `Task.cancel()`, so the function gets a task of its own.
+    task = asyncio.create_task(_on_asyncio(flight, tool, values))
     try:
-        await asyncio.shield(task)
-    except asyncio.CancelledError as error:
-        if task.cancelled() and is_own_cancellation(error):
-            return failure(error)
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
         with anyio.CancelScope(shield=True):
             while not task.done():
                 with suppress(asyncio.CancelledError):
                     await asyncio.shield(task)
         raise
-    return task.result()
 
 
-async def _within_limits(flight: Flight, tool: Tool, values: dict[str, Any]) -> ToolResult:
-    stoppable = tool.interrupt == "cancel"
-    if not stoppable and tool.timeout is None:
-        return await _invoke(flight, tool, values)
-    deadline = math.inf if tool.timeout is None else anyio.current_time() + tool.timeout
-    with anyio.CancelScope(deadline=deadline) as scope:
-        flight.scope = scope if stoppable else None
+async def _on_trio(flight: Flight, tool: Tool, values: dict[str, Any]) -> ToolResult:
+    with anyio.move_on_after(tool.timeout) as scope:
+        flight.stop = scope.cancel if tool.interrupt == "cancel" else None
         try:
             return await _invoke(flight, tool, values)
         finally:
-            flight.scope = None
-    if stoppable and flight.interrupted:
+            flight.stop = None
+    return _stopped(flight, tool)
+
+
+async def _on_asyncio(flight: Flight, tool: Tool, values: dict[str, Any]) -> ToolResult:
+    """Cancel once, as asyncio code expects. A cancel scope would cancel its clean-up as well."""
+    import asyncio
+
+    task = asyncio.current_task()
+    assert task is not None
+    cancelling = task.cancelling()
+    stopped = False
+
+    def stop() -> None:
+        nonlocal stopped
+        stopped = stopped or task.cancel()
+
+    timer = None if tool.timeout is None else task.get_loop().call_later(tool.timeout, stop)
+    flight.stop = stop if tool.interrupt == "cancel" else None
+    try:
+        return await _invoke(flight, tool, values)
+    except asyncio.CancelledError:
+        if not stopped or task.cancelling() > cancelling + 1:
+            raise
+        return _stopped(flight, tool)
+    finally:
+        flight.stop = None
+        if timer is not None:
+            timer.cancel()
+        if stopped:
+            task.uncancel()
+
+
+def _stopped(flight: Flight, tool: Tool) -> ToolResult:
+    if tool.interrupt == "cancel" and flight.interrupted:
         kind, what = ErrorKind.INTERRUPTED, "was interrupted"
     else:
         kind, what = ErrorKind.TIMEOUT, f"timed out after {tool.timeout:g} s"
@@ -135,7 +161,7 @@ def _context(flight: Flight, tool: Tool) -> ToolContext:
         if threading.get_ident() == loop_thread:
             deliver()
         else:
-            flight.post(deliver)
+            flight.loop.post(deliver)
 
     return ToolContext(
         caller=session.caller,

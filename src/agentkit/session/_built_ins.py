@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 
-from agentkit.results import _read
+from agentkit.results._read import read_result as read_stored
 from agentkit.tools import Tool, ToolContext, ToolResult, build_tool
 from agentkit.tools._tool import DEFAULT_RESULT_CHARS
 
@@ -43,7 +43,7 @@ def read_result(
         pattern: Literal text to find from the offset on, instead of reading.
     """
     session = context.session
-    return _read.read_result(
+    return read_stored(
         session._results, session.id, id, offset, limit, pattern, budget=DEFAULT_RESULT_CHARS
     )
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import anyio
 
-from agentkit._threads import in_thread, loop_poster
+from agentkit._threads import Loop, in_thread
 
 # Hands a job to the thread that waits in `session.blocking()`, and says whether it was taken.
 host_thread: ContextVar[Callable[[Callable[[], None]], bool] | None] = ContextVar(
@@ -30,7 +30,7 @@ async def call_host(function: Callable[[Any], Any], argument: object) -> Any:
     if is_async(function):
         return await function(argument)
     context = copy_context()
-    done, post = anyio.Event(), loop_poster()
+    done, loop = anyio.Event(), Loop()
     answers: list[Any] = []
     errors: list[Exception] = []
 
@@ -39,7 +39,7 @@ async def call_host(function: Callable[[Any], Any], argument: object) -> Any:
             answers.append(context.run(function, argument))
         except Exception as error:
             errors.append(error)
-        post(done.set)
+        loop.post(done.set)
 
     hand_over = host_thread.get()
     if hand_over is not None and hand_over(job):

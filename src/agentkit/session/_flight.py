@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 import anyio
 import anyio.lowlevel
 
-from agentkit._threads import loop_poster
+from agentkit._threads import Loop
 from agentkit.session._scheduler import Place
 from agentkit.tools import ErrorKind, Tool, ToolCall, ToolResult
 
@@ -41,6 +41,7 @@ class Flight:
         turn: The calls of its model turn that wait for approval. The turn's flights share the list.
         resumed: How the call was parked, if it is being resumed.
         tool: The tool that it was last found to name.
+        stop: Ends the wait that the call is in, if that wait may be interrupted.
     """
 
     __slots__ = (
@@ -49,13 +50,13 @@ class Flight:
         "depth",
         "interrupted",
         "landed",
+        "loop",
         "parked",
         "place",
-        "post",
         "proceeding",
         "resumed",
-        "scope",
         "session",
+        "stop",
         "tool",
         "turn",
     )
@@ -73,11 +74,11 @@ class Flight:
         self.resumed = resumed
         self.parked: Refusal | None = None
         self.tool: Tool | None = None
-        self.scope: anyio.CancelScope | None = None
+        self.stop: Callable[[], None] | None = None
         self.proceeding = False
         self.interrupted = False
         self.depth = 0
-        self.post = loop_poster()
+        self.loop = Loop()
         self.landed = False
         self._outer = inside.get() or session._made_inside
         session._flights.add(self)
@@ -105,24 +106,25 @@ class Flight:
     def interrupt(self) -> None:
         """Stop whatever wait the call is in, and any that it comes to. Safe from any thread."""
         self.interrupted = True
-        self.post(self._cancel)
+        self.loop.post(self._cancel)
 
     def _cancel(self) -> None:
-        if self.scope is not None:
-            self.scope.cancel()
+        if self.stop is not None:
+            self.stop()
 
     async def interruptibly(self, wait: Callable[[], Awaitable[T]]) -> T:
         """Await `wait()`, or refuse the call when it is interrupted."""
         if not self.interrupted:
             try:
-                with anyio.CancelScope() as self.scope:
+                with anyio.CancelScope() as scope:
+                    self.stop = scope.cancel
                     return await wait()
             finally:
-                self.scope = None
+                self.stop = None
         raise not_started()
 
-    async def wait_for_turn(self, tool: Tool, *, shared: bool) -> bool:
-        """Wait until the call may run, and say whether that took any waiting."""
+    def ask_for_turn(self, tool: Tool, shared: bool) -> bool:
+        """Whether the call may run now."""
         if self.depth > MAX_NESTING:
             raise Refusal(ErrorKind.DENIED, f"Calls are nested more than {MAX_NESTING} deep.")
         if self.place.line.shared_only and not shared:
@@ -134,10 +136,10 @@ class Flight:
         if self.place.has_turn:
             self.place = self.place.again()
             inside.set((self, self.place))
-        if self.place.ask(shared=shared):
-            return False
+        return self.place.ask(shared=shared)
+
+    async def wait_for_turn(self, shared: bool) -> None:
         came = anyio.Event()
-        if not self.place.ask(shared=shared, wake=lambda: self.post(came.set)):
+        if not self.place.ask(shared=shared, wake=lambda: self.loop.post(came.set)):
             await self.interruptibly(came.wait)
             await anyio.lowlevel.checkpoint_if_cancelled()
-        return True

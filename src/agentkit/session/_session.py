@@ -20,7 +20,7 @@ from agentkit.session._blocking import BlockingSession, blocking
 from agentkit.session._built_ins import overview
 from agentkit.session._flight import Flight, inside
 from agentkit.session._scheduler import Line, Place
-from agentkit.session._turn import run_turn
+from agentkit.session._turn import run_alone, run_turn
 from agentkit.session._view import View, profile
 from agentkit.tools import Caller, Extension, Progress, Request, Tool, ToolCall, ToolResult
 
@@ -128,7 +128,7 @@ class Session:
     ) -> ToolResult:
         """Run one call, as a turn of its own. `arguments` is JSON text or a mapping."""
         call = ToolCall(name, arguments) if id is None else ToolCall(name, arguments, id)
-        return (await run_turn(self, (Flight(self, call, []),)))[0]
+        return await run_alone(self, Flight(self, call, []))
 
     async def run(self, calls: Iterable[ToolCall]) -> list[ToolResult]:
         """Run one model turn. There is one result for each call, in order, whatever fails."""

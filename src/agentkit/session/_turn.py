@@ -22,7 +22,20 @@ DEFAULT_TURN_CHARS = 100_000
 async def run_turn(session: "Session", flights: Sequence[Flight]) -> list[ToolResult]:
     """One result for each flight, in order, within each tool's budget and the turn's."""
     results = [await fly(flights[0])] if len(flights) == 1 else await _fly_together(flights)
+    return await _budget(session, flights, results)
 
+
+async def run_alone(session: "Session", flight: Flight) -> ToolResult:
+    """A turn of one call. Most results are short, and skip the work of sharing a budget."""
+    result = await fly(flight)
+    if session._max_turn_chars is None and len(result.text) <= _limit(flight):
+        return result
+    return (await _budget(session, [flight], [result]))[0]
+
+
+async def _budget(
+    session: "Session", flights: Sequence[Flight], results: list[ToolResult]
+) -> list[ToolResult]:
     limits = [_limit(flight) for flight in flights]
     wanted = [min(len(result.text), limit) for result, limit in zip(results, limits, strict=True)]
     total = session._max_turn_chars or max([DEFAULT_TURN_CHARS, *limits])

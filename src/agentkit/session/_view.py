@@ -38,7 +38,7 @@ class View:
 
     def extensions(self) -> Sequence[Extension]:
         """The catalog's extensions, then the session's own. The first is the outermost."""
-        shared, own = self.catalog.extensions, self.own_extensions
+        shared, own = self.catalog._extensions, self.own_extensions
         if not shared or not own:
             return shared or own
         return list({id(extension): extension for extension in (*shared, *own)}.values())

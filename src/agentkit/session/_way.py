@@ -22,8 +22,8 @@ async def fly(flight: Flight) -> ToolResult:
     call = flight.call
     token = inside.set((flight, flight.place))
     try:
-        arounds = [each for each in flight.session._view.extensions() if _wraps(each)]
-        if arounds:
+        extensions = flight.session._view.extensions()
+        if arounds := extensions and [each for each in extensions if _wraps(each)]:
             result = await flight.interruptibly(_Next(flight, arounds, call))
         else:
             result = await _proceed(flight, call)
@@ -64,9 +64,12 @@ async def _admit(
             arguments, values = tool._binding.check(parse_arguments(call.arguments))
         except InvalidArguments as error:
             raise Refusal(ErrorKind.INVALID_ARGUMENTS, str(error)) from None
-        waited = await flight.wait_for_turn(tool, shared=tool.is_concurrency_safe(arguments))
-        if not waited or view.is_current(tool):
-            return tool, arguments, values, judge(flight.session, tool, arguments)
+        shared = tool.is_concurrency_safe(arguments)
+        if not flight.ask_for_turn(tool, shared):
+            await flight.wait_for_turn(shared)
+            if not view.is_current(tool):
+                continue
+        return tool, arguments, values, judge(flight.session, tool, arguments)
     raise not_started()
 
 
@@ -103,7 +106,7 @@ class _Next:
         if flight.proceeding or flight.landed:
             raise RuntimeError("proceed() must be awaited inside around(), one at a time")
         # From here an interrupt must not unwind the extensions, or a finished result is lost.
-        flight.scope = None
+        flight.stop = None
         flight.proceeding = True
         try:
             if flight.parked is not None:

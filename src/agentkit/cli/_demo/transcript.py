@@ -1,0 +1,62 @@
+"""Runs the scripted model's turns, and shows them."""
+
+import json
+import textwrap
+from typing import Any
+
+import click
+
+from agentkit import Session, ToolCall, ToolResult
+from agentkit.cli._output import inert
+
+_WIDTH = 96
+_LINES = 3
+
+
+class Transcript:
+    """What happened, scene by scene. A `live` one also prints it."""
+
+    def __init__(self, *, live: bool) -> None:
+        self.scenes: list[dict[str, Any]] = []
+        self._live = live
+
+    def scene(self, title: str) -> None:
+        self.scenes.append({"title": title, "calls": [], "notes": []})
+        self._show("")
+        self._show(f"{len(self.scenes)}. {title}", bold=True)
+
+    def note(self, text: str) -> None:
+        self.scenes[-1]["notes"].append(text)
+        self._show(textwrap.fill(text, _WIDTH, initial_indent="   ", subsequent_indent="   "))
+
+    async def turn(self, session: Session, *calls: ToolCall) -> list[ToolResult]:
+        results = await session.run(calls)
+        for call, result in zip(calls, results, strict=True):
+            self.scenes[-1]["calls"].append(
+                {
+                    "tool": call.name,
+                    "arguments": call.arguments,
+                    "error": result.error,
+                    "text": result.text,
+                }
+            )
+            self._show(_clip(f"   > {call.name} {json.dumps(call.arguments)}"), fg="cyan")
+            if result.is_error:
+                text = " ".join(f"{result.error}: {result.text}".split())
+                for line in textwrap.wrap(text, _WIDTH - 5):
+                    self._show(f"     {line}", fg="yellow")
+                continue
+            lines = [line for line in result.text.splitlines() if line.strip()]
+            for line in lines[:_LINES]:
+                self._show(_clip(f"     {line}"), dim=True)
+            if len(lines) > _LINES:
+                self._show(f"     … {len(result.text):,} characters in all", dim=True)
+        return results
+
+    def _show(self, text: str, **style: Any) -> None:
+        if self._live:
+            click.secho(inert(text), **style)
+
+
+def _clip(line: str) -> str:
+    return line if len(line) <= _WIDTH else line[: _WIDTH - 1] + "…"
