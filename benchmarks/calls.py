@@ -2,9 +2,10 @@
 
 A call is an async function of four parameters that returns at once, given its arguments as JSON
 text. Each contender makes 2,000 calls a round on one asyncio loop, in turns, and the median round
-counts. agentkit's side is all of `session.call`. The peers' side is the narrowest entry that
-parses, validates and runs: `FunctionTool.on_invoke_tool` in openai-agents, and
-`ToolManager.handle_call` in Pydantic AI.
+counts. agentkit's side is all of `session.call`. A peer's side is its narrowest entry that
+parses, validates and runs: `ToolManager.handle_call` in Pydantic AI, and in openai-agents
+`on_invoke_tool` with the call's own `ToolContext`. The latter is also shown without the cost of
+making that context.
 
 An import is timed inside a new process, with bytecode compiled, and the median of 15 counts.
 """
@@ -44,11 +45,15 @@ def agentkit(interrupt):
     return call
 
 
-def openai_agents():
+def openai_agents(*, reuse):
     set_tracing_disabled(True)
     tool = function_tool(find)
-    context = ToolContext(None, tool_name="find", tool_call_id="1", tool_arguments=ARGUMENTS)
-    return lambda: tool.on_invoke_tool(context, ARGUMENTS)
+
+    def context():
+        return ToolContext(None, tool_name="find", tool_call_id="1", tool_arguments=ARGUMENTS)
+
+    reused = context()
+    return lambda: tool.on_invoke_tool(reused if reuse else context(), ARGUMENTS)
 
 
 async def pydantic_ai():
@@ -67,7 +72,8 @@ def calls():
         contenders = {
             'agentkit, "cancel"': agentkit("cancel"),
             'agentkit, "block"': agentkit("block"),
-            "openai-agents": openai_agents(),
+            "openai-agents": openai_agents(reuse=False),
+            "openai-agents, one context reused": openai_agents(reuse=True),
             "Pydantic AI": runner.run(pydantic_ai()),
         }
         seconds = race(
@@ -76,8 +82,9 @@ def calls():
         )
     for name, total in seconds.items():
         report(f"one call, {name} (µs)", total / CALLS * 1e6)
-    cancel, block, agents, pydantic = seconds.values()
+    cancel, block, agents, inner, pydantic = seconds.values()
     report('"cancel" / openai-agents', cancel / agents, at_most=0.75)
+    report('"cancel" / openai-agents with one context reused', cancel / inner)
     report('"block" / Pydantic AI', block / pydantic, at_most=1.5)
 
 

@@ -7,6 +7,7 @@ import pytest
 from agentkit import (
     Caller,
     Catalog,
+    Extension,
     Permissions,
     Progress,
     Session,
@@ -201,3 +202,12 @@ def test_importing_the_runtime_loads_no_heavy_library():
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     heavy = {"jsonschema", "msgspec", "docstring_parser", "Stemmer", "click", "pydantic", "trio"}
     assert heavy.isdisjoint(loaded)
+
+
+async def test_exact_names_come_first_wherever_the_tools_are_from(noting):
+    extension = Extension()
+    extension.tools = lambda tools=(noting("map_pins", defer=True),): tools
+    maps = [noting(f"map_{index}", defer=True) for index in range(9)]
+    session = Session([*maps, noting("map_eager")], use=[extension])
+    found = await search(session, "map_7, map_eager, map_3")
+    assert (found[:3], len(found)) == (["map_7", "map_eager", "map_3"], 5)

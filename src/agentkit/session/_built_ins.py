@@ -40,7 +40,7 @@ def read_result(
         id: The id in the result's notice.
         offset: The character to start at.
         limit: The most characters to read.
-        pattern: Literal text to find from the offset on, instead of reading.
+        pattern: Literal text to find, in any case, instead of reading.
     """
     session = context.session
     return read_stored(

@@ -82,9 +82,9 @@ class Flight:
         self.landed = False
         self._outer = inside.get() or session._made_inside
         session._flights.add(self)
-        self.place: Place = self._take_place()
+        self.place: Place = session._line.take() if self._outer is None else self._nest()
 
-    def _take_place(self) -> Place:
+    def _nest(self) -> Place:
         line = self.session._line
         outer = self._outer
         while outer is not None:

@@ -34,9 +34,11 @@ class Line:
         self._alone = False
 
     def take(self) -> "Place":
-        """A place at the end of the line."""
+        """A place at the end of the outermost line."""
+        place = Place(self)
         with self.lock:
-            return self._insert(len(self._waiting))
+            self._waiting.append(place)
+        return place
 
     def _insert(self, index: int) -> "Place":
         place = Place(self)
@@ -85,10 +87,11 @@ class Place:
             return self.has_turn
 
     def step_out(self) -> None:
-        """Keep the turn, and let the next in line ask for its own."""
-        with self.line.lock:
-            self._in_line = False
-            self.line._advance()
+        """Keep the turn, and let the next in line share it if it may."""
+        if self._shared:
+            with self.line.lock:
+                self._in_line = False
+                self.line._advance()
 
     def again(self) -> "Place":
         """Trade this turn for a place at the front, to run once more or with other arguments."""

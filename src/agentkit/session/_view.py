@@ -75,30 +75,41 @@ class View:
         return self._is_visible(built_in("tool_search"))
 
     def search(self, query: str) -> list[Tool]:
-        """Find deferred tools, and load them."""
+        """Find deferred tools, and load them. Any tool is found by its exact name."""
+        from agentkit.search._exact import exact_names
+        from agentkit.search._index import MAX_QUERY_CHARS, Index
+
+        extra = self._extension_tools()
+        named = exact_names(query[:MAX_QUERY_CHARS], {*self.catalog._tools, *extra})
 
         def wanted(tool: Tool) -> bool:
-            return (tool.defer or tool.name == query.strip()) and self._is_visible(tool)
+            return (tool.defer or tool.name in named) and self._is_visible(tool)
 
         found = self.catalog.search(query, _SEARCH_LIMIT, where=wanted)
-        if extra := [tool for tool in self._extension_tools() if tool.defer]:
+        if candidates := list(filter(wanted, extra.values())):
             # Scores from two indexes cannot be compared, so their best take turns.
-            more = Catalog(extra).search(query, _SEARCH_LIMIT, where=wanted)
+            more = Index(candidates).search(query, _SEARCH_LIMIT)
             found = [tool for tool in chain(*zip_longest(found, more)) if tool is not None]
+            found.sort(key=lambda tool: tool.name not in named)
+            del found[max(_SEARCH_LIMIT, len(named)) :]
         self.loaded |= dict.fromkeys(tool.name for tool in found if tool.defer)
         return found
 
     def check_names(self) -> None:
         """Raise if an extension's tool has a name that is taken."""
         taken: dict[str, Tool] = {}
-        for tool in map(require_tool, self._extension_tools()):
+        for tool in (require_tool(tool) for each in self.extensions() for tool in each.tools()):
             other = taken.get(tool.name) or self.catalog.get(tool.name)
             if other is not tool:
                 claim_name({} if other is None else {tool.name: other}, tool)
             taken[tool.name] = tool
 
-    def _extension_tools(self) -> list[Tool]:
-        return [tool for extension in self.extensions() for tool in extension.tools()]
+    def _extension_tools(self) -> dict[str, Tool]:
+        tools: dict[str, Tool] = {}
+        for extension in self.extensions():
+            for tool in extension.tools():
+                tools.setdefault(tool.name, tool)
+        return tools
 
     def _find(self, name: str) -> Tool | None:
         # An extension's tool comes first, so that no tool added later can pose as it.
@@ -108,14 +119,11 @@ class View:
             for tool in extension.tools():
                 if tool.name == name:
                     return tool
-        return self.catalog.get(name)
+        return self.catalog._tools.get(name)
 
     def _visible(self) -> dict[str, Tool]:
-        tools = {tool.name: tool for tool in self.catalog}
-        extra: dict[str, Tool] = {}
-        for tool in self._extension_tools():
-            extra.setdefault(tool.name, tool)
-        return {name: tool for name, tool in (tools | extra).items() if self._is_visible(tool)}
+        tools = self.catalog._tools | self._extension_tools()
+        return {name: tool for name, tool in tools.items() if self._is_visible(tool)}
 
     def _is_visible(self, tool: Tool) -> bool:
         if tool.owner_only and not self.callers[-1].owner:
