@@ -29,6 +29,22 @@ def tests(session: nox.Session) -> None:
     session.run("pytest", *session.posargs)
 
 
+@nox.session(python=["3.12", "3.13"])
+def pythons(session: nox.Session) -> None:
+    """The tests on the newer Pythons."""
+    tests(session)
+
+
+@nox.session(python="3.11")
+def lowest(session: nox.Session) -> None:
+    """The tests with the lowest versions that pyproject.toml declares."""
+    session.env["UV_RESOLUTION"] = "lowest-direct"
+    install(session, "test")
+    del session.env["UV_RESOLUTION"]
+    install_node_programs(session)
+    session.run("pytest", *session.posargs)
+
+
 @nox.session
 def lint(session: nox.Session) -> None:
     session.install("-e", ".", "--group", "lint")
@@ -41,6 +57,13 @@ def lint(session: nox.Session) -> None:
 def types(session: nox.Session) -> None:
     install(session, "types")
     session.run("mypy", "--strict", "src")
+
+
+@nox.session
+def docs(session: nox.Session) -> None:
+    """Build the manual into site/. A warning is a failure."""
+    session.install("-e", ".", "--group", "docs")
+    session.run("mkdocs", "build", "--strict")
 
 
 @nox.session

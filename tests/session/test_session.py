@@ -205,8 +205,8 @@ def test_importing_the_runtime_loads_no_heavy_library():
 
 
 async def test_exact_names_come_first_wherever_the_tools_are_from(noting):
-    extension = Extension()
-    extension.tools = lambda tools=(noting("map_pins", defer=True),): tools
+    extension, pins = Extension(), noting("map_pins", defer=True)
+    extension.tools = lambda: [pins]
     maps = [noting(f"map_{index}", defer=True) for index in range(9)]
     session = Session([*maps, noting("map_eager")], use=[extension])
     found = await search(session, "map_7, map_eager, map_3")
