@@ -1,0 +1,42 @@
+"""The host's own extension: denies calls for a missing plugin, and holds them for a reload."""
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+from agentkit.plugins._traffic import until
+from agentkit.tools import Check, Extension, Proceed, ToolCall, ToolResult, Verdict
+
+if TYPE_CHECKING:
+    from agentkit.plugins._slot import Slot
+
+
+class Gate(Extension):
+    name = "plugins"
+
+    def __init__(self, slots: Callable[[], Iterable["Slot"]]) -> None:
+        self._slots = slots
+
+    def guard(self, check: Check) -> Verdict | None:
+        for slot in self._slots():
+            if slot.required and not slot.running:
+                return Verdict.deny(
+                    f"The required plugin {slot.id!r} is not running, so no tool can be used. "
+                    "Try once more in a moment, then tell the user."
+                )
+            if slot.broken and check.tool.name in slot.tools:
+                return Verdict.deny(f"Its plugin {slot.id!r} is not running. Tell the user.")
+        return None
+
+    async def around(self, call: ToolCall, proceed: Proceed) -> ToolResult:
+        name = call.name if isinstance(call.name, str) else ""
+        slot = next((slot for slot in self._slots() if name in slot.tools), None)
+        if slot is None:
+            return await proceed(call)
+        try:
+            # A call that the guard is about to deny has nothing to wait for.
+            await until(
+                lambda: slot.traffic.enter(proceed, anyway=slot.required and not slot.running)
+            )
+            return await proceed(call)
+        finally:
+            slot.traffic.leave(proceed)

@@ -1,0 +1,73 @@
+"""What a plugin says about itself, as plain data."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from agentkit.plugins._reports import PluginError
+
+API_VERSION = 1
+
+# An id names a folder and is one step of a dotted key, so it holds no slash and no dot.
+ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}\Z")
+
+_KEYS: dict[str, tuple[type, str, str]] = {
+    "id": (str, "text", "id"),
+    "kind": (str, "text", "kind"),
+    "name": (str, "text", "name"),
+    "version": (str, "text", "version"),
+    "description": (str, "text", "description"),
+    "apiVersion": (int, "a whole number", "api_version"),
+    "required": (bool, "true or false", "required"),
+    "configSchema": (Mapping, "a JSON Schema object", "config_schema"),
+}
+
+
+@attrs.frozen
+class Manifest:
+    id: str
+    kind: str = "tool"
+    name: str = ""
+    version: str = ""
+    description: str = ""
+    api_version: int = 1
+    required: bool = False
+    config_schema: Mapping[str, Any] = attrs.field(factory=dict)
+
+
+def parse_manifest(data: object) -> Manifest:
+    """The manifest that `data` spells. Keys that other hosts read are passed over."""
+    if not isinstance(data, Mapping):
+        raise PluginError('The manifest must be an object, such as {"id": "my-plugin"}.')
+    version = data.get("apiVersion")
+    if type(version) is int and not 1 <= version <= API_VERSION:
+        raise PluginError(
+            f"The manifest has apiVersion {version}, and this agentkit offers {API_VERSION}. "
+            "Upgrade agentkit, or use another release of the plugin."
+        )
+    fields = {}
+    for key, value in data.items():
+        if key not in _KEYS:
+            _refuse_if_misspelt(str(key))
+            continue
+        kind, wanted, field = _KEYS[key]
+        if not isinstance(value, kind) or (kind is int and isinstance(value, bool)):
+            raise PluginError(f"The manifest's {key} is {value!r:.80}; use {wanted}.")
+        fields[field] = value
+    if "id" not in fields:
+        raise PluginError('The manifest has no "id". Add one.')
+    if not ID.match(data["id"]):
+        raise PluginError(
+            f"The manifest's id is {data['id']!r:.80}; use up to 64 letters, digits, - and _."
+        )
+    return Manifest(**fields)  # type: ignore[arg-type]
+
+
+def _refuse_if_misspelt(key: str) -> None:
+    from difflib import get_close_matches
+
+    known = {name.lower(): name for name in _KEYS}
+    for meant in get_close_matches(key[:100].lower(), known, n=1, cutoff=0.85):
+        raise PluginError(f"The manifest has the key {key!r}. Did you mean {known[meant]!r}?")

@@ -1,0 +1,122 @@
+"""Runs a service in a task of its own, so that a context may span its `start` and `stop`."""
+
+import math
+from collections.abc import Callable
+from typing import Protocol
+
+import anyio
+
+from agentkit.plugins._reports import FAULTS, PluginError, describe
+
+
+class Service(Protocol):
+    """Work that lasts as long as `async with host`.
+
+    One task runs both methods, so `start` may enter a task group or any other async context, and
+    `stop` leave it. If a task of that group raises, the service has died. `stop` follows every
+    `start`, also one that failed, and `start` may be called again after `stop`.
+    """
+
+    async def start(self) -> None:
+        """Return once the service is ready."""
+
+    async def stop(self) -> None:
+        """Release what `start` took."""
+
+
+class Owner:
+    """The task of one service, from `start` to `stop`."""
+
+    def __init__(
+        self,
+        service: Service,
+        timeouts: tuple[float, float],
+        on_death: Callable[[PluginError], None],
+    ) -> None:
+        self._service = service
+        self._start_timeout, self._stop_timeout = timeouts
+        self._on_death = on_death
+        self._settled = anyio.Event()
+        self._leave = anyio.Event()
+        self._ended = anyio.Event()
+        self._scope = anyio.CancelScope(shield=True)  # only `stop` ends it, so order is kept
+        self._phase = "start"
+        self._error: PluginError | None = None
+        self.alive = False
+
+    async def started(self) -> None:
+        """Wait for `start`. If it failed, raise once the service has been stopped."""
+        await self._settled.wait()
+        if not self.alive and self._phase == "start":
+            raise self._error or self._fault("was stopped while it started")
+
+    async def stop(self) -> PluginError | None:
+        """Stop the service, and give what went wrong in that."""
+        self._leave.set()
+        if not self._settled.is_set():
+            self._scope.cancel()
+        await self._ended.wait()
+        return self._error if self._phase == "stop" else None
+
+    async def run(self) -> None:
+        # One scope spans the service's life: a scope round `start` alone could not be left while
+        # a context that `start` entered is open. For the same reason `stop` cannot be shielded.
+        raised: list[BaseException] = []
+        try:
+            with self._scope:
+                await self._live(raised)
+        except FAULTS as error:  # the service left a context open
+            raised.append(error)
+        finally:
+            self._conclude(raised)
+
+    async def _live(self, raised: list[BaseException]) -> None:
+        scope = self._scope
+        try:
+            scope.deadline = anyio.current_time() + self._start_timeout
+            await self._service.start()
+            if not scope.cancel_called:
+                scope.deadline = math.inf
+                self._phase, self.alive = "run", True
+                self._settled.set()
+                await self._leave.wait()
+                self._phase = "stop"
+        except BaseException as error:
+            raised.append(error)
+        self.alive = False
+        if self._phase == "start" and scope.cancel_called and not self._leave.is_set():
+            self._error = self._fault(f"did not start within {self._start_timeout:g} s")
+        try:
+            scope.deadline = anyio.current_time() + self._stop_timeout
+            await self._service.stop()
+        except BaseException as error:
+            raised.append(error)
+        if self._phase == "stop" and scope.cancel_called:
+            self._error = self._fault(f"did not stop within {self._stop_timeout:g} s")
+        scope.cancel()  # ends the tasks of a group that the service left open
+
+    def _conclude(self, raised: list[BaseException]) -> None:
+        cancelled = anyio.get_cancelled_exc_class()
+        causes = [leaf for error in raised for leaf in _leaves(error)]
+        causes = [cause for cause in causes if not isinstance(cause, cancelled)]
+        if self._error is None and (causes or self._phase == "run"):
+            what = {"start": "failed to start", "run": "died", "stop": "failed to stop"}
+            why = describe(causes[0]) if causes else "one of its tasks failed or cancelled it"
+            self._error = self._fault(f"{what[self._phase]}: {why}")
+            self._error.__cause__ = causes[0] if causes else None
+        if self._phase == "run" and self._error is not None:
+            self._on_death(self._error)
+        self._settled.set()
+        self._ended.set()
+        for cause in causes:
+            if isinstance(cause, KeyboardInterrupt):
+                raise cause
+
+    def _fault(self, what: str) -> PluginError:
+        return PluginError(f"Its service {type(self._service).__name__} {what.rstrip('.')}.")
+
+
+def _leaves(error: BaseException) -> list[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for each in error.exceptions for leaf in _leaves(each)]
+    return [error]
