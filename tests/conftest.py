@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 
 from agentkit.cli import main
+from tests.stores import postgres, postgres_url, store, store_url  # noqa: F401
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 

@@ -1,0 +1,86 @@
+"""From a location to an open store."""
+
+import os
+import re
+import threading
+from pathlib import Path
+
+from agentkit._extras import needs_extra
+from agentkit.errors import DefinitionError
+from agentkit.store import _schema
+from agentkit.store._database import ConnectionLost, Database, StoreError
+from agentkit.store._store import Store
+
+Location = str | os.PathLike[str] | None
+
+_POSTGRES = ("postgresql://", "postgres://")
+# Taken for a path, one of these would make a file with a password in its name.
+_MEANT_FOR_A_SERVER = r"(?i)://|^\W*postgres[\w+]*:|(^|\s)(host|dbname|password)\s*=|:[^\\]*@"
+
+
+def open_store(location: Location = None, *, timeout: float = 60) -> Store:
+    """Open a store, and create or upgrade its tables if need be.
+
+    Args:
+        location: The path of a SQLite file, `":memory:"`, or a `postgresql://` URL. By default,
+            `store.db` in the user's data folder for agentkit.
+        timeout: The seconds for which a call waits for other writers, or for a server that went
+            away. A server that is not there at the start is not waited for.
+
+    Raises:
+        StoreError: It cannot be opened, or it holds another program's data or a newer version.
+    """
+    if not 0 < timeout <= threading.TIMEOUT_MAX:
+        raise DefinitionError(f"timeout is {timeout!r}; use a positive number of seconds.")
+    database = _database(location, timeout)
+    try:
+        connection = database.connect()
+    except ConnectionLost as lost:
+        raise StoreError(f"The store {database.label} cannot be reached: {lost}") from None
+    store = Store(database, connection, timeout)
+    try:
+        applied = store._transact(store._writer, False, lambda tx: _schema.version(tx, database))
+        preamble = tuple(database.adopt(connection))
+        if applied < len(_schema.MIGRATIONS):
+            store._write(lambda tx: _schema.migrate(tx, database, preamble))
+    except BaseException:
+        store.close()
+        raise
+    return store
+
+
+def file_of(location: Location) -> Path | None:
+    """The SQLite file that `location` names, or `None` if it names another kind of store."""
+    if location is None:
+        import platformdirs
+
+        return platformdirs.user_data_path("agentkit", appauthor=False) / "store.db"
+    text = os.fspath(location)
+    if text == ":memory:" or text.strip().startswith(_POSTGRES):
+        return None
+    if not text.strip() or "\0" in text or re.search(_MEANT_FOR_A_SERVER, text):
+        raise StoreError(
+            "That is not a store's location. Give the plain path of a SQLite file, :memory:, "
+            "or a URL that starts with postgresql://."
+        )
+    return Path(os.path.expanduser(text)).absolute()
+
+
+def _database(location: Location, timeout: float) -> Database:
+    path = file_of(location)
+    if location is not None and path is None and os.fspath(location) != ":memory:":
+        with needs_extra("postgres"):
+            from agentkit.store._postgres import Postgres
+
+        return Postgres(os.fspath(location).strip(), timeout)
+
+    from agentkit.store._sqlite import Sqlite
+
+    if path is not None:
+        try:
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if path.is_dir():
+                raise StoreError(f"{path} is a folder. Give the store the path of a file.")
+        except OSError as error:
+            raise StoreError(f"The store {path} cannot be opened: {error}.") from error
+    return Sqlite(path, timeout)

@@ -1,0 +1,155 @@
+"""A PostgreSQL connection that sends several prepared statements in one round trip.
+
+psycopg's cursors cost more for each statement than the server does, so this uses its libpq layer.
+"""
+
+import re
+import selectors
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import psycopg
+from psycopg import pq
+from psycopg.pq.abc import PGresult
+
+from agentkit.store._database import ConnectionLost, Parameters, Row, StoreError
+from agentkit.store._text import escape, unescape
+
+Statement = tuple[str, Parameters]
+
+_BOOL, _BYTES, _INT8, _INT2, _INT4, _TEXT, _FLOAT8, _NUMERIC = 16, 17, 20, 21, 23, 25, 701, 1700
+_READERS: Mapping[int, Callable[[bytes], object]] = {
+    _BOOL: lambda data: int(data == b"t"),
+    _BYTES: lambda data: bytes.fromhex(data[2:].decode()),
+    _INT2: int,
+    _INT4: int,
+    _INT8: int,
+    _FLOAT8: float,
+    _NUMERIC: lambda data: float(data) if b"." in data else int(data),
+}
+_MOST_PREPARED = 500
+# SQLSTATEs: a broken connection, a server that stops or starts, and a session ended for idling.
+_GONE = ("08", "57P", "25P03")
+_LOCK_TIMEOUT = "55P03"
+
+
+class Pipeline:
+    """One session on the server. After `ConnectionLost`, it is closed."""
+
+    def __init__(self, connection: psycopg.Connection[Any], label: str) -> None:
+        self._connection = connection
+        self._raw = connection.pgconn
+        self._label = label
+        self._prepared: dict[tuple[str, tuple[int, ...]], bytes] = {}
+        self._names = 0
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(self._raw.socket, selectors.EVENT_READ)
+        self._raw.enter_pipeline_mode()
+
+    @property
+    def closed(self) -> bool:
+        return self._connection.closed
+
+    def close(self) -> None:
+        self._selector.close()
+        self._connection.close()
+
+    def send(self, statements: Sequence[Statement]) -> list[PGresult]:
+        """The result of each statement. The server skips those that follow a failure."""
+        try:
+            steps = [step for statement in statements for step in self._queue(*statement)]
+            self._raw.pipeline_sync()
+            results = self._receive()
+        except BaseException as error:
+            self.close()  # Answers may still be on their way, and would be taken for the next.
+            if isinstance(error, psycopg.OperationalError):
+                raise ConnectionLost(" ".join(str(error).split())) from None
+            raise
+        answers, failure = [], None
+        for prepares, result in zip(steps, results, strict=True):
+            if result.status in (pq.ExecStatus.FATAL_ERROR, pq.ExecStatus.PIPELINE_ABORTED):
+                failure = failure or result
+                if prepares:
+                    self._prepared.pop(prepares, None)
+            elif not prepares:
+                answers.append(result)
+        if failure:
+            raise self._error(failure)
+        return answers
+
+    def _queue(self, sql: str, parameters: Parameters) -> list[tuple[str, tuple[int, ...]] | None]:
+        """Queue a statement. Gives, for each result to come, the key that it prepares, if any."""
+        types, values = zip(*map(_bind, parameters), strict=True) if parameters else ((), ())
+        formats = [int(kind == _BYTES) for kind in types] if _BYTES in types else None
+        key = (sql, types)
+        name = self._prepared.get(key)
+        if name is not None:
+            self._raw.send_query_prepared(name, values, formats)
+            return [None]
+        name = b""  # The unnamed statement, which the next one replaces.
+        if len(self._prepared) < _MOST_PREPARED:
+            self._names += 1
+            name = self._prepared[key] = b"s%d" % self._names
+        numbers = iter(range(1, len(parameters) + 1))
+        sql = re.sub(r"'[^']*'|\?", lambda m: f"${next(numbers)}" if m[0] == "?" else m[0], sql)
+        self._raw.send_prepare(name, sql.encode(), types)
+        self._raw.send_query_prepared(name, values, formats)
+        return [key, None]
+
+    def _receive(self) -> list[PGresult]:
+        raw = self._raw
+        if raw.flush():
+            self._selector.modify(raw.socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
+            while raw.flush():
+                self._selector.select()
+                raw.consume_input()
+            self._selector.modify(raw.socket, selectors.EVENT_READ)
+        results: list[PGresult] = []
+        while True:
+            while raw.is_busy():
+                self._selector.select()
+                raw.consume_input()
+            result = raw.get_result()
+            if result is None:
+                if raw.status == pq.ConnStatus.BAD:
+                    raise ConnectionLost("the server closed the connection")
+            elif result.status == pq.ExecStatus.PIPELINE_SYNC:
+                return results
+            else:
+                results.append(result)
+
+    def _error(self, result: PGresult) -> Exception:
+        state = (result.error_field(pq.DiagnosticField.SQLSTATE) or b"08").decode()
+        message = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or result.error_message
+        cause = message.decode(errors="replace").strip()
+        if state.startswith(_GONE):
+            self.close()
+            return ConnectionLost(cause)
+        if state == _LOCK_TIMEOUT:
+            return StoreError(
+                f"The store {self._label} stayed locked until the timeout. "
+                "Look for a process that is suspended, or holds a transaction open."
+            )
+        return StoreError(f"The store {self._label} failed: {cause}.")
+
+
+def rows(result: PGresult) -> list[Row]:
+    """The rows of a result, with the types that SQLite would give."""
+    if not result.ntuples:
+        return []
+    get = result.get_value
+    columns = [(n, _READERS.get(result.ftype(n), unescape)) for n in range(result.nfields)]
+    return [
+        tuple([None if (data := get(row, n)) is None else read(data) for n, read in columns])
+        for row in range(result.ntuples)
+    ]
+
+
+def _bind(value: str | int | float | bytes | None) -> tuple[int, bytes | None]:
+    if isinstance(value, str):
+        return _TEXT, escape(value).encode()
+    if isinstance(value, int):
+        return _INT8, b"%d" % value
+    if isinstance(value, float):
+        return _FLOAT8, b"%r" % float(value)
+    return (0, None) if value is None else (_BYTES, value)

@@ -1,0 +1,3 @@
+"""The tables of mailboxes and teams."""
+
+STATEMENTS: tuple[str, ...] = ()

@@ -1,0 +1,135 @@
+"""SQLite, in WAL mode, with every commit flushed to the disk."""
+
+import random
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from agentkit.store._database import Connection, Parameters, Row, StoreError
+from agentkit.store._text import escape, unescape
+
+# SQLite's own busy handler backs off, so the longer a writer has waited, the less often it tries,
+# and a busy writer keeps the lock for good. Here all waiters try equally often.
+_SECONDS_BETWEEN_TRIES = (0.0005, 0.002)
+_SECONDS_BETWEEN_LOOKS = 0.02
+
+
+class Sqlite:
+    """A database in a file, or in memory if `path` is `None`."""
+
+    def __init__(self, path: Path | None, timeout: float) -> None:
+        self.label = ":memory:" if path is None else str(path)
+        self.types = {"serial": "INTEGER PRIMARY KEY AUTOINCREMENT", "blob": "BLOB"}
+        self.types["keyed"] = "WITHOUT ROWID"
+        self.one_connection = path is None
+        self.timeout = timeout
+        self.committed = threading.Event()
+
+    def connect(self) -> "_Connection":
+        return _Connection(self)
+
+    def listen(self) -> "_Listener":
+        return _Listener(self)
+
+    def tables(self, query: Callable[[str], list[Row]]) -> set[str]:
+        names = {name for (name,) in query("SELECT name FROM sqlite_master")}
+        # Another program may have marked the file as its own before making any table.
+        marks = ("application_id", "user_version")
+        return names | {mark for mark in marks if query(f"PRAGMA {mark}")[0][0]}
+
+    def adopt(self, connection: Connection) -> Sequence[str]:
+        connection.run("PRAGMA journal_mode = WAL", ())
+        return ()
+
+
+class _Connection:
+    def __init__(self, database: Sqlite) -> None:
+        self._database = database
+        self._changes = 0
+        try:
+            self._raw = sqlite3.connect(
+                database.label, timeout=0, isolation_level=None, check_same_thread=False
+            )
+        except sqlite3.Error as error:
+            raise StoreError(f"The store {database.label} cannot be opened: {error}.") from error
+        self._raw.text_factory = unescape
+        try:
+            self.run("PRAGMA synchronous = FULL", ())
+            self.run("PRAGMA foreign_keys = ON", ())
+        except BaseException:
+            self.close()
+            raise
+
+    def begin(self, write: bool, deadline: float) -> None:
+        self._changes = self._raw.total_changes
+        self.run("BEGIN IMMEDIATE" if write else "BEGIN", (), deadline)
+
+    def run(
+        self, sql: str, parameters: Parameters, deadline: float | None = None
+    ) -> tuple[list[Row], int]:
+        values = [escape(value) if isinstance(value, str) else value for value in parameters]
+        while True:
+            try:
+                cursor = self._raw.execute(sql, values)
+                return cursor.fetchall(), cursor.rowcount
+            except (sqlite3.Error, OverflowError) as error:
+                label = self._database.label
+                code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+                if code == sqlite3.SQLITE_NOTADB:
+                    raise StoreError(
+                        f"{label} is not a SQLite database, and was left untouched. "
+                        "Give the store a file of its own."
+                    ) from error
+                if code not in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL):
+                    raise StoreError(f"The store {label} failed: {error}.") from error
+                deadline = deadline or time.monotonic() + self._database.timeout
+                if time.monotonic() >= deadline:
+                    raise StoreError(
+                        f"The store {label} stayed locked for {self._database.timeout:g} seconds. "
+                        "Look for a process that is suspended, or holds a transaction open."
+                    ) from error
+            time.sleep(random.uniform(*_SECONDS_BETWEEN_TRIES))
+
+    def defer(self, sql: str, parameters: Parameters) -> None:
+        self.run(sql, parameters)
+
+    def now(self) -> float:
+        return time.time()  # All who share a SQLite file are on one machine.
+
+    def commit(self) -> None:
+        self.run("COMMIT", ())
+        if self._raw.total_changes != self._changes:
+            self._database.committed.set()
+
+    def rollback(self) -> None:
+        with suppress(sqlite3.Error):
+            self._raw.rollback()
+
+    def close(self) -> None:
+        self._raw.close()
+
+
+class _Listener:
+    """SQLite tells nobody of a commit, but keeps a counter in shared memory that is cheap to read."""
+
+    def __init__(self, database: Sqlite) -> None:
+        self._committed = database.committed
+        self._connection = None if database.one_connection else database.connect()
+        self._seen = self._version()
+
+    def changed(self, seconds: float) -> bool:
+        here = self._committed.wait(_SECONDS_BETWEEN_LOOKS if self._connection else seconds)
+        if here:
+            self._committed.clear()
+        before, self._seen = self._seen, self._version()
+        return here or before != self._seen
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+
+    def _version(self) -> object:
+        return self._connection and self._connection.run("PRAGMA data_version", ())[0]

@@ -1,0 +1,80 @@
+"""One thread for each store listens for commits, while anybody waits for one."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+
+from agentkit.store._database import ConnectionLost, Database, StoreError
+
+_SECONDS_TO_LINGER = 1.0  # A loop that waits again at once keeps the thread and its connection.
+_SECONDS_TO_NOTICE_A_STOP = 0.1
+_SECONDS_TO_GATHER = 0.005  # A burst of commits wakes the waiters once.
+_SECONDS_BETWEEN_TRIES = 0.2
+
+
+class Waiters:
+    """Those who wait for a commit. They may also be woken when there was none."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._lock = threading.Lock()
+        self._callbacks: set[Callable[[], None]] = set()
+        self._last_left = 0.0
+        self._thread: threading.Thread | None = None
+        self._closed = threading.Event()
+
+    @contextmanager
+    def calling(self, callback: Callable[[], None]) -> Iterator[None]:
+        """Within the block, every commit is followed by a call of `callback`, from any thread."""
+        with self._lock:
+            self._callbacks.add(callback)
+            if self._thread is None and not self._closed.is_set():
+                self._thread = threading.Thread(
+                    target=self._listen, name="agentkit store listener", daemon=True
+                )
+                self._thread.start()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._callbacks.discard(callback)
+                self._last_left = time.monotonic()
+
+    def wake(self) -> None:
+        """Call every callback."""
+        with self._lock:
+            callbacks = list(self._callbacks)
+        for callback in callbacks:
+            callback()
+
+    def close(self) -> None:
+        """Wake all for the last time, and end the thread."""
+        with self._lock:
+            self._closed.set()
+            thread = self._thread
+        self.wake()
+        if thread is not None:
+            thread.join()
+
+    def _listen(self) -> None:
+        while self._is_needed():
+            try:
+                with closing(self._database.listen()) as listener:
+                    self.wake()  # Nobody heard the commits before this one listened.
+                    while self._is_needed():
+                        if listener.changed(_SECONDS_TO_NOTICE_A_STOP):
+                            self.wake()
+                            self._closed.wait(_SECONDS_TO_GATHER)
+                    return
+            except (ConnectionLost, StoreError):
+                self.wake()  # If the store stays away, the waiters' own reads report it.
+                self._closed.wait(_SECONDS_BETWEEN_TRIES)
+
+    def _is_needed(self) -> bool:
+        """Once this is false, the thread has been given up, and must end."""
+        with self._lock:
+            idle = not self._callbacks and time.monotonic() - self._last_left > _SECONDS_TO_LINGER
+            if idle or self._closed.is_set():
+                self._thread = None
+            return self._thread is not None

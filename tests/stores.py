@@ -1,0 +1,127 @@
+"""Fixtures that run a test on SQLite and on a real PostgreSQL, which they start themselves."""
+
+import itertools
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from agentkit.store import open_store
+
+
+def postgres_programs():
+    """The folder of initdb and pg_ctl, or `None`."""
+    if found := shutil.which("initdb"):
+        return Path(found).resolve().parent
+    installed = Path("/usr/lib/postgresql").glob("*/bin/initdb")
+    return max(
+        (path.parent for path in installed), key=lambda p: float(p.parent.name), default=None
+    )
+
+
+class PostgresServer:
+    """A server on loopback, with its data in `folder`."""
+
+    password = "s3cret-of-the-tests"
+
+    def __init__(self, folder, durable):
+        self._folder = Path(folder)
+        self._numbers = itertools.count()
+        self._as_root = os.name == "posix" and os.geteuid() == 0
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+        (self._folder / "password").write_text(self.password)
+        if self._as_root:
+            for path in (self._folder, self._folder / "password"):
+                shutil.chown(path, "postgres")
+        options = "-U agent --pwfile=password -A password -E UTF8 --no-locale --no-sync"
+        self._run("initdb", *options.split())
+        with open(self._folder / "data" / "postgresql.conf", "a") as settings:
+            settings.write(
+                f"listen_addresses = '127.0.0.1'\nport = {self.port}\n"
+                f"unix_socket_directories = ''\nfsync = {'on' if durable else 'off'}\n"
+            )
+
+    def _run(self, program, *arguments):
+        command = [str(postgres_programs() / program), "-D", "data", *arguments]
+        if self._as_root:
+            runuser = shutil.which("runuser") or "/usr/sbin/runuser"
+            command = [runuser, "-u", "postgres", "--", *command]
+        done = subprocess.run(command, cwd=self._folder, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    def start(self):
+        self._run("pg_ctl", "start", "--wait", "-l", "log")
+
+    def stop(self, mode="immediate"):
+        """`"immediate"` is a crash, and `"fast"` an orderly stop."""
+        self._run("pg_ctl", "stop", "--wait", "-m", mode)
+
+    def restart(self, mode="immediate"):
+        self.stop(mode)
+        self.start()
+
+    def url(self, name):
+        return f"postgresql://agent:{self.password}@127.0.0.1:{self.port}/{name}"
+
+    @contextmanager
+    def database(self, options=""):
+        """The URL of a new, empty database."""
+        name = f"test_{next(self._numbers)}"
+        self.administer(f"CREATE DATABASE {name} {options}")
+        try:
+            yield self.url(name)
+        finally:
+            self.administer(f"DROP DATABASE {name} WITH (FORCE)")
+
+    def administer(self, sql):
+        import psycopg
+
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            connection.execute(sql)
+
+
+@contextmanager
+def running_postgres(durable=False):
+    with tempfile.TemporaryDirectory(prefix="agentkit-postgres-") as folder:
+        server = PostgresServer(folder, durable)
+        server.start()
+        try:
+            yield server
+        finally:
+            server.stop()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """The server. A test that stops it starts it again."""
+    pytest.importorskip("psycopg", reason="needs the postgres extra")
+    if postgres_programs() is None:
+        pytest.skip("needs PostgreSQL's initdb and pg_ctl, on the PATH or in /usr/lib/postgresql")
+    with running_postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    with postgres.database() as url:
+        yield url
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store_url(request, tmp_path):
+    """The location of a new database, which other processes can open too."""
+    if request.param == "sqlite":
+        return str(tmp_path / "store.db")
+    return request.getfixturevalue("postgres_url")
+
+
+@pytest.fixture
+def store(store_url):
+    with open_store(store_url) as store:
+        yield store
