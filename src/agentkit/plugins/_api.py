@@ -11,12 +11,11 @@ from agentkit._names import as_names
 from agentkit.catalog import Catalog, require_tool
 from agentkit.plugins._reports import PluginError
 from agentkit.plugins._service import Service
+from agentkit.plugins._share import Item
 from agentkit.tools import Extension, Tool
 
 if TYPE_CHECKING:
     from agentkit.config import Config
-
-Item = Tool | Extension
 
 
 class PluginApi:

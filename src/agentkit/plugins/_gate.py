@@ -23,13 +23,13 @@ class Gate(Extension):
                     f"The required plugin {slot.id!r} is not running, so no tool can be used. "
                     "Try once more in a moment, then tell the user."
                 )
-            if slot.broken and check.tool.name in slot.tools:
+            if slot.dead and check.tool.name in slot.share.tools:
                 return Verdict.deny(f"Its plugin {slot.id!r} is not running. Tell the user.")
         return None
 
     async def around(self, call: ToolCall, proceed: Proceed) -> ToolResult:
         name = call.name if isinstance(call.name, str) else ""
-        slot = next((slot for slot in self._slots() if name in slot.tools), None)
+        slot = next((slot for slot in self._slots() if name in slot.share.tools), None)
         if slot is None:
             return await proceed(call)
         try:

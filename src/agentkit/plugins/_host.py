@@ -1,6 +1,5 @@
 """Loads the plugins that a config enables, and keeps them in step with it."""
 
-import logging
 import os
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -8,14 +7,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import anyio
+from anyio.abc import TaskGroup
 
 from agentkit._names import nearest
 from agentkit.catalog import Catalog
 from agentkit.plugins import _sources
 from agentkit.plugins._entries import Entry, read_section
 from agentkit.plugins._gate import Gate
-from agentkit.plugins._reports import Diagnostic, PluginError, PluginStatus
+from agentkit.plugins._reports import Diagnostic, PluginError, PluginStatus, logged
 from agentkit.plugins._slot import Slot, Stage
+from agentkit.plugins._traffic import until
 
 if TYPE_CHECKING:
     from agentkit.config import Config
@@ -56,44 +57,52 @@ class PluginHost:
         start_timeout: float = 30,
         stop_timeout: float = 10,
     ) -> None:
-        self._config: Config = _as_config(config)
+        config = _as_config(config)
         if data_dir is None:
             from platformdirs import user_data_path
 
             data_dir = user_data_path("agentkit", appauthor=False) / "plugins"
-        self._stage = Stage(catalog, Path(data_dir), start_timeout, stop_timeout, self._guard)
+        self._stage = Stage(
+            catalog, config, Path(data_dir), start_timeout, stop_timeout, self._place_gate
+        )
         self._given = _sources.passed_in(plugins)
         self._installed = _sources.installed()
         self._slots: dict[str, Slot] = {}  # replaced, never changed, as the gate reads it
         self._gate = Gate(lambda: self._slots.values())
         self._problems: list[Diagnostic] = []
-        self._loaded = False
-        self._changing = anyio.Lock()
+        self._jobs: TaskGroup | None = None
         self._context: AbstractAsyncContextManager[None] | None = None
-        self._adopt(self._config)
+        self._adopt(config)
 
     @property
     def config(self) -> "Config":
         """The config in force."""
-        return self._config
+        return self._stage.config
 
     @property
     def plugins(self) -> dict[str, PluginStatus]:
-        """Every plugin that was passed in, found or named in the config, by id."""
-        return {id: slot.status() for id, slot in self._slots.items()}
+        """Every plugin that was passed in, found, enabled or required, by id."""
+        statuses = (slot.status() for slot in self._slots.values())
+        return {
+            each.id: each
+            for each in statuses
+            if each.origin or each.required or each.state != "disabled"
+        }
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
         """The problems that stand now. Each was also logged, to `agentkit.plugins`."""
-        return [*self._problems, *(each for slot in self._slots.values() for each in slot.problems)]
+        return [
+            *self._problems,
+            *(each for slot in self._slots.values() for each in slot.diagnostics()),
+        ]
 
     def load(self) -> list[Diagnostic]:
         """Import and register the enabled plugins, and give `diagnostics`. No service starts."""
         if self._context is not None:
             raise PluginError("The host is running. Use `await host.aload()` to load again.")
-        self._loaded = True
         for slot in self._slots.values():
-            slot.load(self._config)
+            slot.load()
         return self.diagnostics
 
     async def aload(self) -> list[Diagnostic]:
@@ -124,58 +133,63 @@ class PluginHost:
     @asynccontextmanager
     async def _running(self) -> AsyncIterator[None]:
         try:
-            if not self._loaded:
-                await self.aload()
+            await self._follow(retry=False)
             async with anyio.create_task_group() as services:
-                self._stage.tasks = services
                 try:
-                    async with self._changing:
+                    async with anyio.create_task_group() as jobs:
+                        self._stage.tasks, self._jobs = services, jobs
                         for slot in self._slots.values():
                             await slot.start()
-                    async with anyio.create_task_group() as self._jobs:
                         yield
-                        self._jobs.cancel_scope.cancel()
+                        jobs.cancel_scope.cancel()
                 finally:
+                    self._jobs = None
                     with anyio.CancelScope(shield=True):
                         await self._stop()
         finally:
             self._context = self._stage.tasks = None
 
     async def _stop(self) -> None:
+        slots = [slot for slot in reversed(self._stage.started) if slot.has_services]
         with anyio.move_on_after(self._stage.stop_timeout):
-            for slot in self._slots.values():
-                if slot.has_services:
-                    await slot.traffic.finish()
-        for slot in reversed(self._slots.values()):
+            for slot in slots:
+                await slot.traffic.finish()
+        for slot in slots:
             await slot.stop()
 
     async def _follow(self, *, retry: bool) -> list[Diagnostic]:
-        self._loaded = True
+        await until(lambda: self._jobs is not None or self._stage.tasks is None)  # not as it stops
         done = anyio.Event()
-
-        async def follow() -> None:
-            try:
-                async with self._changing:
-                    slots = list(self._slots.values())
-                    # First what goes, in reverse, so that its names and ports are free.
-                    going = [slot for slot in reversed(slots) if not slot.enabled]
-                    for slot in dict.fromkeys([*going, *slots]):
-                        await slot.follow(self._config, retry=retry)
-            finally:
-                done.set()
-
-        if self._stage.tasks is None:
-            await follow()
+        if self._jobs is None:
+            await self._in_turn(retry, done)
         else:
             # In a task of the host's, so that a caller who gives up leaves no reload half done.
-            self._jobs.start_soon(follow)
+            self._jobs.start_soon(self._in_turn, retry, done)
             await done.wait()
         return self.diagnostics
+
+    async def _in_turn(self, retry: bool, done: anyio.Event) -> None:
+        """Have each plugin follow the config. One that waits for its calls holds up no other."""
+
+        async def follow(slot: Slot, passed: anyio.Event) -> None:
+            await slot.follow(retry, passed.set)
+            passed.set()
+
+        # First what goes, in reverse, so that its names and ports are free.
+        slots = list(self._slots.values())
+        going = [slot for slot in reversed([*slots, *self._stage.started]) if not slot.enabled]
+        try:
+            async with anyio.create_task_group() as group:
+                for slot in dict.fromkeys([*going, *slots]):
+                    group.start_soon(follow, slot, passed := anyio.Event())
+                    await passed.wait()
+        finally:
+            done.set()
 
     def _adopt(self, config: "Config") -> None:
         """Take `config` as what is wanted. What it requires counts from this moment."""
         entries, paths = read_section(config.data)
-        self._config, self._problems = config, []
+        self._stage.config, self._problems = config, []
         found = _sources.in_folders((Path(path).expanduser() for path in paths), self._report)
         sources = self._installed | found | self._given
         slots = dict(self._slots)
@@ -185,16 +199,15 @@ class PluginHost:
             slot.entry, slot.source = entries.get(id, Entry()), sources.get(id)
             slot.missing = "" if slot.source else _missing(id, sources)
         self._slots = slots
-        self._guard()
+        self._place_gate()
 
-    def _guard(self) -> None:
+    def _place_gate(self) -> None:
         """Put the gate in place once it is needed. Other hosts' calls do not pay for it."""
         if any(slot.required or slot.has_services for slot in self._slots.values()):
             self._stage.catalog.use(self._gate)
 
     def _report(self, message: str) -> None:
-        self._problems = [*self._problems, Diagnostic("", message)]
-        logging.getLogger("agentkit.plugins").warning("%s", message)
+        self._problems = [*self._problems, logged(Diagnostic("", message))]
 
 
 def _missing(id: str, known: Iterable[str]) -> str:

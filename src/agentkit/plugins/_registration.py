@@ -25,6 +25,11 @@ class Registration:
         return bool(self.api._services)
 
     @property
+    def prefixes(self) -> dict[str, bool]:
+        """Whether a change under each prefix reloads the plugin."""
+        return {f"plugins.entries.{self.api.id}.config": True} | self.api._reloads
+
+    @property
     def running(self) -> bool:
         return not self.has_services or (self._started and all(o.alive for o in self._owners))
 
@@ -75,9 +80,13 @@ class Registration:
         """Start the services in order. After a failure the caller still has to `stop`."""
         self.catalog.serving = self.has_services
         for service in self.api._services:
-            owner = Owner(service, timeouts, on_death)
+            owner = Owner(
+                service, timeouts, lambda error: on_death(error) if self._started else None
+            )
             self._owners.append(owner)
             tasks.start_soon(owner.run, name=f"plugin {self.api.id}")
+            await owner.started()
+        for owner in self._owners:  # one may have died while a later one started
             await owner.started()
         self._started = True
 

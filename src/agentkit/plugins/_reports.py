@@ -1,5 +1,6 @@
 """What a host tells about its plugins."""
 
+import logging
 from typing import Literal
 
 import attrs
@@ -57,6 +58,11 @@ class PluginStatus:
     version: str = ""
     description: str = ""
     tools: tuple[str, ...] = ()
+
+
+def logged(diagnostic: Diagnostic) -> Diagnostic:
+    logging.getLogger("agentkit.plugins").warning("%s", diagnostic)
+    return diagnostic
 
 
 def describe(error: BaseException) -> str:

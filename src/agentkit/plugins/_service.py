@@ -45,9 +45,11 @@ class Owner:
         self.alive = False
 
     async def started(self) -> None:
-        """Wait for `start`. If it failed, raise once the service has been stopped."""
-        await self._settled.wait()
-        if not self.alive and self._phase == "start":
+        """Wait for `start`. If the service is not alive, raise once it has been stopped."""
+        if not self.alive:
+            await self._settled.wait()
+        if not self.alive:
+            await self._ended.wait()
             raise self._error or self._fault("was stopped while it started")
 
     async def stop(self) -> PluginError | None:

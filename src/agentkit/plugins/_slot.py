@@ -5,8 +5,8 @@ new ones → swap tools and extensions in one step. If any step fails, the old r
 its services start again. So two generations of a service never compete for a port or a file.
 """
 
-import logging
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,47 +16,59 @@ from anyio.abc import TaskGroup
 
 from agentkit.catalog import Catalog
 from agentkit.errors import DefinitionError
-from agentkit.plugins._api import Item, PluginApi
+from agentkit.plugins._api import PluginApi
 from agentkit.plugins._entries import Entry, calls_for_reload
 from agentkit.plugins._registration import Registration
-from agentkit.plugins._reports import FAULTS, Diagnostic, PluginError, PluginStatus, State, describe
+from agentkit.plugins._reports import Diagnostic, PluginError, PluginStatus, State, logged
 from agentkit.plugins._settings import settle
+from agentkit.plugins._share import Share
 from agentkit.plugins._sources import Source
 from agentkit.plugins._traffic import Traffic
-from agentkit.tools import Extension, Tool
 
 if TYPE_CHECKING:
     from agentkit.config import Config
 
+_ANY_CHANGE = {"": True}
+
 
 @attrs.define
 class Stage:
-    """What the plugins of one host share. `tasks` is there inside `async with host`."""
+    """What the plugins of one host share.
+
+    Attributes:
+        place_gate: To be called when a plugin may have become required, or got services.
+        tasks: Where services run. It is there inside `async with host`.
+        started: The plugins in the order in which their services first started.
+    """
 
     catalog: Catalog
+    config: "Config"
     data_dir: Path
     start_timeout: float
     stop_timeout: float
-    guard: Callable[[], None]
+    place_gate: Callable[[], None]
     tasks: TaskGroup | None = None
+    started: dict["Slot", None] = attrs.field(factory=dict)
 
 
 class Slot:
+    """The host sets `entry` and `source` to what is wanted, and `follow` makes it so."""
+
     def __init__(self, id: str, stage: Stage) -> None:
         self.id = id
         self.entry = Entry()
         self.source: Source | None = None
         self.missing = ""  # what to say if there is no source
+        self.share = Share(stage.catalog)
         self.traffic = Traffic()
-        self.tools: frozenset[str] = frozenset()
-        self.broken = False  # its items are in the catalog, but a service of it has failed
-        self.problems: list[Diagnostic] = []
         self._stage = stage
-        self._published: list[Item] = []
+        self._lock = anyio.Lock()
         self._current: Registration | None = None
         self._tried: tuple[Mapping[str, Any], str | None] | None = None
-        self._prefixes: dict[str, bool] = {"": True}
-        self._insists = False
+        self._prefixes = _ANY_CHANGE
+        self._insists = False  # its manifest is known to require it
+        self._death: Diagnostic | None = None
+        self._faults: list[Diagnostic] = []
 
     @property
     def enabled(self) -> bool:
@@ -70,10 +82,10 @@ class Slot:
     def required(self) -> bool:
         if self.entry.required:
             return True
-        if self.enabled:
-            return self._insists or (self.source is not None and self.source.says_required)
+        source, enabled = self.source, self.enabled
+        says = source is not None and source.says_required and (enabled or source.passed_in)
         # A guard that was in force does not go just because its entry did.
-        return self._insists and self.entry.required is None
+        return (says or self._insists) and (enabled or self.entry.required is None)
 
     @property
     def running(self) -> bool:
@@ -83,16 +95,20 @@ class Slot:
     def has_services(self) -> bool:
         return self._current is not None and self._current.has_services
 
+    @property
+    def dead(self) -> bool:
+        """Whether a service has failed while the plugin's tools and guards stay in the catalog."""
+        return self._death is not None
+
+    def diagnostics(self) -> list[Diagnostic]:
+        return [*([self._death] if self._death else []), *self._faults]
+
     def status(self) -> PluginStatus:
         state: State
-        if self.running:
-            state = "running"
-        elif self._current is not None:
-            state = "failed" if self.broken else "loaded"
-        elif self.enabled:
-            state = "failed" if self.problems else "enabled"
+        if self._current is not None:
+            state = "running" if self.running else "failed" if self.dead else "loaded"
         else:
-            state = "disabled"
+            state = "disabled" if not self.enabled else "failed" if self._faults else "enabled"
         manifest = self.source and self.source.manifest()
         return PluginStatus(
             id=self.id,
@@ -102,228 +118,192 @@ class Slot:
             kind=manifest.kind if manifest else "",
             version=manifest.version if manifest else "",
             description=manifest.description if manifest else "",
-            tools=tuple(item.name for item in self._published if isinstance(item, Tool)),
+            tools=tuple(self.share.tools),
         )
 
-    def load(self, config: "Config") -> None:
+    def load(self) -> None:
         """Register an enabled plugin that has not been, without waiting for anything."""
-        if self._current is not None:
-            return
-        if not self.enabled:
-            return self._note_disabled()
-        try:
-            new = self._prepare(config)
-            new.run()
-            self._prefixes = self._prefixes_of(new)
-            self._publish(new)
-        except PluginError as error:
-            self._report(error)
-
-    async def follow(self, config: "Config", *, retry: bool) -> None:
-        """Load, reload or unload the plugin, as `config` asks. `retry` tries a failed one anew."""
-        if not self.enabled:
-            await self._unload()
-        elif self._is_stale(config) or (retry and (self._current is None or self.broken)):
+        if self._current is None and not self.enabled:
+            self._note_disabled()
+        elif self._current is None:
             try:
-                new = self._prepare(config)
-                await new.arun(self._stage.start_timeout)
-                self._prefixes = self._prefixes_of(new)
-                await self._take_over(new)
-            except PluginError as error:
-                kept = self._current is not None and not self.broken
-                self._report(error, " The plugin goes on as it was." if kept else "")
+                new = self._prepare()
+                new.run()
+                self._prefixes = new.prefixes
+                self._publish(new)
+            except (PluginError, DefinitionError) as error:
+                self._report(error)
+
+    async def follow(self, retry: bool, step_aside: Callable[[], None]) -> None:
+        """Load, reload or unload the plugin, as the config asks.
+
+        `retry` tries a failed plugin anew. `step_aside` is called before any wait without a limit.
+        """
+        if self._lock.locked():
+            step_aside()
+        async with self._lock:
+            if not self.enabled:
+                await self._unload(step_aside)
+            elif self._is_stale() or (retry and (self._current is None or self.diagnostics())):
+                try:
+                    new = self._prepare()
+                    await new.arun(self._stage.start_timeout)
+                    self._prefixes = (
+                        self._current.prefixes if self._current else {}
+                    ) | new.prefixes
+                    await self._take_over(new, step_aside)
+                except (PluginError, DefinitionError) as error:
+                    kept = self._current is not None and not self.dead
+                    self._report(error, "The plugin goes on as it was." if kept else "")
+                except BaseException:
+                    self._tried = None
+                    raise
 
     async def start(self) -> None:
         """Start the services of a plugin that is loaded. If one fails, nothing of it stays."""
-        if self._current is not None and not self.running:
-            try:
-                await self._start(self._current)
-            except PluginError as error:
-                self._withdraw()
-                self._report(error)
+        async with self._lock:
+            if (current := self._current) is not None and not current.running:
+                try:
+                    self._publish(current)  # so that the tools it adds show at once
+                    await self._start(current)
+                    self._death = None
+                except (PluginError, DefinitionError) as error:
+                    self._withdraw()
+                    self._report(error)
 
     async def stop(self) -> None:
         """Stop the services. The tools and extensions stay."""
-        if self._current is not None:
-            await self._stop(self._current)
+        await self._stop(self._current)
 
-    def _is_stale(self, config: "Config") -> bool:
+    def _is_stale(self) -> bool:
         if self._tried is None:
             return True
         data, origin = self._tried
-        if origin != self._origin():
-            return True
-        return calls_for_reload(data, config.data, self._prefixes)
+        changed = calls_for_reload(data, self._stage.config.data, self._prefixes)
+        return changed or origin != self._origin()
 
     def _origin(self) -> str | None:
         return None if self.entry.problem or self.source is None else self.source.origin
 
-    def _prefixes_of(self, new: Registration) -> dict[str, bool]:
-        return {f"plugins.entries.{self.id}.config": True} | new.api._reloads
-
-    def _prepare(self, config: "Config") -> Registration:
-        self._tried = config.data, self._origin()
-        if not self.broken:
-            self.problems = []
+    def _prepare(self) -> Registration:
+        config = self._stage.config
+        self._tried, self._faults = (config.data, self._origin()), []
         if self._current is None or self._origin() is None:
-            self._prefixes = {"": True}  # what it reads is unknown, so any change may mend it
-        if self.entry.problem:
-            raise PluginError(self.entry.problem)
-        if self.source is None:
-            raise PluginError(self.missing)
+            self._prefixes = _ANY_CHANGE  # what it reads is not known, so any change may mend it
+        if self.entry.problem or self.source is None:
+            raise PluginError(self.entry.problem or self.missing)
         try:
             manifest, register = self.source.open()
         finally:
             self._insists = self._insists or self.source.says_required
-            self._stage.guard()
+            self._stage.place_gate()
         key = f"plugins.entries.{self.id}.config"
         settings = settle(manifest.config_schema, self.entry.config, key)
         api = PluginApi(self.id, settings, config, self._stage.data_dir / self.id)
         return Registration(api, register)
 
-    async def _take_over(self, new: Registration) -> None:
+    async def _take_over(self, new: Registration, step_aside: Callable[[], None]) -> None:
         old = self._current
-        self._check_names(new.catalog.items())
+        self.share.check(new.catalog.items())
         if self._stage.tasks is None or not (new.has_services or self.has_services):
-            return self._publish(new)
-        try:
-            await self.traffic.hold()
-            if old is not None:
-                old.catalog.detach()  # what it removes as it stops stays listed until the swap
-                await self._stop(old)
-            try:
-                await self._start(new)
-                self._publish(new)
-            except PluginError:
-                await self._stop(new)
-                if old is not None:
-                    await self._restore(old)
-                raise
-            except BaseException:
-                await self._stop(new)
-                raise
-        finally:
-            self.traffic.held = False
-
-    async def _restore(self, old: Registration) -> None:
-        try:
-            await self._start(old)
-            self._publish(old)
-        except PluginError as error:
-            await self._stop(old)
-            self._on_death(error)
-
-    async def _unload(self) -> None:
-        if self.has_services:
-            try:
-                await self.traffic.hold()
-                old, self.problems = self._withdraw(), []
-            finally:
-                self.traffic.held = False
-            assert old is not None
-            await self._stop(old)
+            self._publish(new)
         else:
-            self._withdraw()
+            async with self._between_calls(step_aside):
+                await self._retire(old)
+                try:
+                    await self._start(new)
+                    self._publish(new)
+                except (PluginError, DefinitionError):
+                    await self._stop(new)
+                    await self._restore(old)
+                    raise
+        self._death, self._prefixes = None, new.prefixes
+
+    async def _restore(self, old: Registration | None) -> None:
+        if old is not None:
+            try:
+                await self._start(old)
+                self._publish(old)
+                self._death = None
+            except (PluginError, DefinitionError) as error:
+                await self._stop(old)
+                self._on_death(error)
+
+    async def _unload(self, step_aside: Callable[[], None]) -> None:
+        async with self._between_calls(step_aside):
+            old = self._withdraw()
         self._tried = None
         self._note_disabled()
+        await self._stop(old)
 
     def _note_disabled(self) -> None:
-        if self.source is not None and self.source.passed_in:
-            self._insists = self.source.says_required
         key = f"plugins.entries.{self.id}"
-        message = (
-            f"It is required but not enabled, so all calls are denied. Set {key}.enabled to true, "
-            f"or {key}.required to false."
-        )
-        if not self.required:
-            self.problems = []
-        elif self.problems != [Diagnostic(self.id, message)]:
-            self.problems = []
-            self._report(PluginError(message))
-        self._stage.guard()
+        problem = ""
+        if self.required:
+            problem = (
+                f"It is required but not enabled, so all calls are denied. Set {key}.enabled to "
+                f"true, or {key}.required to false."
+            )
+        elif self.source is None and self.entry.enabled is None and self.entry.config:
+            problem = self.missing
+        if not problem:
+            self._faults = []
+        elif self._faults != [Diagnostic(self.id, problem)]:
+            self._faults = [logged(Diagnostic(self.id, problem))]
+
+    @asynccontextmanager
+    async def _between_calls(self, step_aside: Callable[[], None]) -> AsyncIterator[None]:
+        try:
+            if self.has_services and self._stage.tasks is not None:
+                await self.traffic.hold(step_aside)
+            yield
+        finally:
+            self.traffic.held = False
 
     async def _start(self, registration: Registration) -> None:
         stage = self._stage
         assert stage.tasks is not None
+        stage.started.setdefault(self)
         try:
             timeouts = stage.start_timeout, stage.stop_timeout
             await registration.start(stage.tasks, timeouts, self._on_death)
-        except PluginError:
+        except BaseException:
             await self._stop(registration)
             raise
 
-    async def _stop(self, registration: Registration) -> None:
-        for error in await registration.stop():
+    async def _retire(self, old: Registration | None) -> None:
+        if old is not None:
+            old.catalog.detach()  # what it removes as it stops stays listed until the swap
+        await self._stop(old)
+
+    async def _stop(self, registration: Registration | None) -> None:
+        for error in await registration.stop() if registration else ():
             self._report(error)
 
-    def _on_death(self, error: PluginError) -> None:
+    def _on_death(self, error: Exception) -> None:
         # Its guards stay, as they may be all that stands between a model and some harm.
-        self.broken = True
-        self._report(error)
+        self._death = logged(Diagnostic(self.id, str(error), error.__cause__ or error))
 
     def _publish(self, new: Registration) -> None:
-        """Put `new` in the place of what the plugin has in the catalog, in one step."""
+        """Put `new` in the place of what the plugin has in the catalog."""
         old = self._current
-        if old is not None:
+        new.catalog.attach(self.share.replace)
+        if old is not None and old is not new:
             old.catalog.detach()
-        try:
-            new.catalog.attach(self._replace)
-        except FAULTS as error:
-            raise PluginError(describe(error)) from error
-        if self.broken and (new.running or self._stage.tasks is None):
-            self.broken, self.problems = False, []
         self._current = new
-        self._stage.guard()
+        self._stage.place_gate()
 
     def _withdraw(self) -> Registration | None:
-        old, self._current, self.broken = self._current, None, False
+        old, self._current, self._death = self._current, None, None
+        self._stage.started.pop(self, None)
         if old is not None:
             old.catalog.detach()
-            self._replace([])
+            self.share.replace([])
         return old
 
-    def _replace(self, items: list[Item]) -> None:
-        self._check_names(items)
-        catalog = self._stage.catalog
-        before, after = ({id(item) for item in side} for side in (self._published, items))
-        catalog.replace(
-            [each for each in self._published if id(each) not in after and _holds(catalog, each)],
-            [each for each in items if id(each) not in before],
-        )
-        self._published = items
-        self.tools = frozenset(tool.name for tool in _tools_of(items))
-
-    def _check_names(self, items: list[Item]) -> None:
-        """Raise if a name is taken. The catalog alone does not look at extensions' tools."""
-        own = {id(item) for item in self._published}
-        catalog = self._stage.catalog
-        others = [item for item in [*catalog, *catalog.extensions] if id(item) not in own]
-        try:
-            mine = _tools_of(items)
-            names = {tool.name for tool in mine}
-            Catalog(
-                {tool.name: tool for tool in _tools_of(others) if tool.name in names}.values()
-            ).add(*mine)
-        except DefinitionError as error:
-            raise PluginError(str(error)) from error
-        except FAULTS as error:
-            raise PluginError(f"An extension's tools() failed: {describe(error)}") from error
-
-    def _report(self, error: PluginError, outcome: str = "") -> None:
-        message = str(error) if str(error).endswith((".", "?")) or not outcome else f"{error}."
-        problem = Diagnostic(self.id, message + outcome, error.__cause__ or error)
-        self.problems = [*(each for each in self.problems if each != problem), problem]
-        logging.getLogger("agentkit.plugins").warning("%s", problem)
-
-
-def _tools_of(items: list[Item]) -> list[Tool]:
-    return [
-        tool for item in items for tool in (item.tools() if isinstance(item, Extension) else [item])
-    ]
-
-
-def _holds(catalog: Catalog, item: Item) -> bool:
-    """Whether `item` is still there. The host's code may have removed or replaced it."""
-    if isinstance(item, Extension):
-        return any(item is each for each in catalog.extensions)
-    return catalog.get(item.name) is item
+    def _report(self, error: Exception, outcome: str = "") -> None:
+        message = str(error)
+        if outcome:
+            message += f" {outcome}" if message.endswith((".", "?")) else f". {outcome}"
+        problem = logged(Diagnostic(self.id, message, error.__cause__ or error))
+        self._faults = [*(each for each in self._faults if each != problem), problem]

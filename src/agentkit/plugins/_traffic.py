@@ -31,19 +31,26 @@ class Traffic:
             calls = set(self._calls)
         await until(lambda: calls.isdisjoint(self._calls))
 
-    async def hold(self) -> None:
-        """Return with no call in flight and new ones held back, until `held` is cleared."""
+    async def hold(self, step_aside: Callable[[], None]) -> None:
+        """Return with no call in flight and new ones held back, until `held` is cleared.
+
+        `step_aside` is called if that means waiting.
+        """
         # A call in flight may itself wait for a held one, so no hold lasts for ever. Each is
         # longer than the last, so that steady traffic cannot put a reload off for ever either.
         patience = 1.0
         while True:
+            with self._lock:
+                self.held = not self._calls
+            if self.held:
+                return
+            step_aside()
             await self.finish()
             with self._lock:
                 self.held = True
             with anyio.move_on_after(patience):
                 await self.finish()
                 return
-            self.held = False
             patience *= 2
 
 
