@@ -1,0 +1,64 @@
+"""One conversation's plan: a file for people, and a copy in the state for other machines."""
+
+import os
+import re
+import stat
+from pathlib import Path
+from typing import Any
+
+from agentkit._files import replace_file
+from agentkit.errors import StateError, ToolError
+
+MAX_PLAN_CHARS = 100_000
+
+
+def path(folder: Path, state: dict[str, Any]) -> Path | None:
+    """Where the plan is, once one was written. No word of the model's is part of it."""
+    if "file" not in state:
+        return None
+    if not re.fullmatch(r"[0-9a-f]{16}", str(state["file"])):
+        raise StateError("The session's state is damaged: plan mode's `file` is not an id.")
+    return folder / f"{state['file']}.md"
+
+
+def write(folder: Path, state: dict[str, Any], text: str) -> Path:
+    """Make `text` the plan."""
+    state.setdefault("file", os.urandom(8).hex())
+    file = path(folder, state)
+    assert file is not None
+    folder.mkdir(parents=True, exist_ok=True)
+    # `replace_file` follows a link. A rename does not, so a link in the plan's place is replaced.
+    draft = folder / f".{os.urandom(8).hex()}.tmp"
+    try:
+        replace_file(draft, text.encode(), private=True)
+        written = draft.stat().st_mtime_ns
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
+    # Text, since a JSON reader may round a number of this size.
+    state.update(plan=text, written=str(written))
+    return file
+
+
+def read(folder: Path, state: dict[str, Any]) -> str:
+    """The plan, with any edit that a person made to its file. Empty if there is none."""
+    saved: str = state.get("plan", "")
+    file = path(folder, state)
+    if file is None or not os.path.lexists(file):
+        return saved
+    found = file.lstat()
+    # An older file is from before the conversation went on elsewhere.
+    if not stat.S_ISREG(found.st_mode) or found.st_mtime_ns < int(state.get("written", 0)):
+        return saved
+    try:
+        with open(file, encoding="utf-8-sig") as stream:
+            return tidy(stream.read(MAX_PLAN_CHARS + 1))
+    except UnicodeDecodeError:
+        raise ToolError(f"The plan file {file} is not UTF-8. It must be saved as UTF-8.") from None
+
+
+def tidy(text: str) -> str:
+    """`text` as it will read back from the file."""
+    if len(text) > MAX_PLAN_CHARS:
+        raise ToolError(f"The plan is longer than {MAX_PLAN_CHARS:,} characters. Shorten it.")
+    return re.sub(r"\r\n?", "\n", text).lstrip("\ufeff")

@@ -1,0 +1,235 @@
+"""The plan mode extension.
+
+| call | session open | in plan mode |
+|---|---|---|
+| `enter_plan_mode` | enters plan mode | changes nothing |
+| `write_plan` | denied | replaces the plan |
+| `exit_plan_mode` | denied | asks, and opens the session on approval of that very text |
+| read-only, or in `allow` | left to the other guards | left to the other guards |
+| any other | left to the other guards | denied |
+
+The guard never answers `allow`, so plan mode cannot loosen anything.
+"""
+
+import os
+from collections.abc import Iterable, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, cast
+
+import anyio
+
+from agentkit._names import as_names, glob_matcher
+from agentkit.errors import DefinitionError, StateError, ToolError
+from agentkit.plan import _file
+from agentkit.session import ApprovalRequest, Decision, Session
+from agentkit.session._approvals import Approver, as_decision
+from agentkit.session._callbacks import call_host
+from agentkit.tools import (
+    Check,
+    ErrorKind,
+    Extension,
+    Tool,
+    ToolCall,
+    ToolContext,
+    ToolResult,
+    Verdict,
+    build_tool,
+)
+
+VERSION = 1
+DEFAULT_ALLOW = ("team_message", "team_inbox", "task_create")
+
+_HOW = "Write your plan with write_plan, then call exit_plan_mode to ask for approval."
+_RULES = (
+    "You are in plan mode: investigate with read-only calls, and change nothing until your plan "
+    f"is approved. {_HOW}"
+)
+_REASON = "Approving this plan ends plan mode, and lets the agent act on it."
+
+
+class PlanMode(Extension):
+    """Gives a session `enter_plan_mode`, `write_plan` and `exit_plan_mode`, and holds the mode.
+
+    Args:
+        approve: Decides on a plan, which is `request.call.arguments["plan"]`. Without it,
+            `exit_plan_mode` needs the session's own approval, or waits for `session.resume`.
+        allow: Name globs of the tools that plan mode lets pass although they are not read-only.
+            By default: `team_message`, `team_inbox` and `task_create`.
+        start: Whether a new session starts in plan mode.
+        timeout: The seconds that `approve` may take. After that, plan mode stays.
+        folder: Where plan files are kept. By default, in the user's data folder.
+    """
+
+    name = "plan_mode"
+
+    def __init__(
+        self,
+        approve: Approver | None = None,
+        allow: Iterable[str] = DEFAULT_ALLOW,
+        *,
+        start: bool = False,
+        timeout: float | None = None,
+        folder: str | os.PathLike[str] | None = None,
+    ) -> None:
+        if approve is not None and not callable(approve):
+            raise DefinitionError(f"PlanMode: approve is {approve!r}; use a function.")
+        if timeout is not None and (approve is None or not timeout > 0):
+            raise DefinitionError("PlanMode: timeout needs `approve`, and a positive number.")
+        if folder is None:
+            from platformdirs import user_data_path
+
+            folder = user_data_path("agentkit", appauthor=False) / "plans"
+        self._approve = approve
+        self._allows = glob_matcher(as_names(allow))
+        self._start = start
+        self._timeout = timeout
+        self._folder = Path(folder).expanduser().absolute()
+
+    def enter(self, session: Session) -> None:
+        """Put `session` in plan mode, along with its parent and children."""
+        self._state(session).update(version=VERSION, active=True)
+
+    def is_active(self, session: Session) -> bool:
+        """Whether `session` is in plan mode."""
+        return self._is_active(self._state(session))
+
+    def plan(self, session: Session) -> str:
+        """The session's latest plan, or `""`."""
+        return _file.read(self._folder, self._state(session))
+
+    def path(self, session: Session) -> Path | None:
+        """The session's plan file, once it has written a plan."""
+        return _file.path(self._folder, self._state(session))
+
+    def tools(self) -> Sequence[Tool[..., Any]]:
+        return self._tools
+
+    def instructions(self, state: dict[str, Any]) -> str:
+        return _RULES if self._is_active(self._opened(state)) else ""
+
+    def guard(self, check: Check) -> Verdict | None:
+        tool, state = check.tool, self._opened(check.state)
+        _, write, leave = self._tools
+        if not self._is_active(state):
+            if tool is write or tool is leave:
+                return Verdict.deny("You are not in plan mode. To plan, call enter_plan_mode.")
+            return None
+        if tool is leave:
+            return self._guard_exit(cast("dict[str, Any]", check.arguments), state)
+        if tool.is_read_only(check.arguments) or self._allows(tool.name):
+            return None
+        return Verdict.deny(f"You are in plan mode, and this call is not read-only. {_HOW}")
+
+    def _guard_exit(self, arguments: dict[str, Any], state: dict[str, Any]) -> Verdict | None:
+        try:
+            plan = self._submitted(arguments.get("plan"), state)
+        except ToolError as error:
+            return Verdict.deny(str(error))
+        if self._approve is not None:
+            return None
+        # A session binds its decision to the arguments, so the text must be among them. Only a
+        # guard can put it there: `around` runs before a `write_plan` earlier in the same turn.
+        if arguments.get("plan") is None:
+            arguments["plan"] = state["plan"] = plan
+        return Verdict.ask(_REASON)
+
+    @cached_property
+    def _tools(self) -> tuple[Tool[..., Any], ...]:
+        # Read-only, since they change nothing but the conversation's own mode and plan.
+        build = partial(build_tool, read_only=True, source="agentkit")
+        return (
+            build(self._enter, name="enter_plan_mode"),
+            build(self._write, name="write_plan"),
+            build(self._exit, name="exit_plan_mode", interrupt="cancel"),
+        )
+
+    async def _enter(self, context: ToolContext) -> str:
+        """Plan before you act. Until your plan is approved, only read-only calls run."""
+        self.enter(context.session)
+        return _RULES
+
+    def _write(self, context: ToolContext, plan: str) -> str:
+        """Save your plan, in place of any earlier one. For use in plan mode.
+
+        Args:
+            plan: The whole plan, in Markdown.
+        """
+        file = _file.write(self._folder, self._state(context.session), _file.tidy(plan))
+        return f"The plan is saved in {file}. When it is ready, call exit_plan_mode."
+
+    async def _exit(self, context: ToolContext, plan: str | None = None) -> ToolResult:
+        """Ask for approval of your plan, and wait for the answer. Approval ends plan mode.
+
+        Args:
+            plan: The whole plan. Leave it out to submit the one that you saved with write_plan.
+        """
+        state = self._state(context.session)
+        if self._approve is None:  # the guard asked, and the session has approved this argument
+            decision, before = Decision(True), state.get("plan", "")
+        else:
+            plan = before = self._submitted(plan, state)
+            await self._save(state, plan)
+            decision = await self._ask(self._approve, context, plan)
+        if not decision.approved:
+            return _stay(f"The plan was not approved. {decision.feedback or ''}".rstrip())
+        if (now := _file.read(self._folder, state)) != before:
+            state["plan"] = now
+            return _stay(f"The approval is void, since the plan was changed to this:\n\n{now}\n")
+        approved = (decision.arguments or {}).get("plan", plan)
+        if not isinstance(approved, str):
+            return _stay("The approver's edit of the plan is not text.")
+
+        approved = self._submitted(approved, state)
+        await self._save(state, approved)
+        state["active"] = False
+        # The plan is repeated, since a person may have edited it.
+        parts = ["Plan mode is over.", decision.feedback, f"Carry out this plan:\n\n{approved}"]
+        return ToolResult(" ".join(filter(None, parts)), value=approved)
+
+    async def _ask(self, approve: Approver, context: ToolContext, plan: str) -> Decision:
+        call = ToolCall("exit_plan_mode", {"plan": plan}, context.call_id)
+        request = ApprovalRequest(os.urandom(16).hex(), call, _REASON, context.caller.id)
+        with anyio.move_on_after(self._timeout):
+            try:
+                return as_decision(await call_host(approve, request))
+            except Exception as error:
+                raise ToolError(
+                    "Asking for approval failed. You are still in plan mode."
+                ) from error
+        return Decision(False, f"No answer came within {self._timeout:g} s.")
+
+    async def _save(self, state: dict[str, Any], plan: str) -> None:
+        if plan != state.get("plan") or plan != _file.read(self._folder, state):
+            await anyio.to_thread.run_sync(_file.write, self._folder, state, plan)
+
+    def _submitted(self, given: str | None, state: dict[str, Any]) -> str:
+        plan = _file.read(self._folder, state) if given is None else _file.tidy(given)
+        if not plan.strip():
+            raise ToolError(f"There is no plan to approve. {_HOW}")
+        return plan
+
+    def _state(self, session: Session) -> dict[str, Any]:
+        if self not in session._view.extensions():
+            raise DefinitionError("The session does not use this PlanMode. Pass it in `use`.")
+        return self._opened(session.extension_state(self))
+
+    def _opened(self, state: dict[str, Any]) -> dict[str, Any]:
+        """`state`, begun if the session is new and starts in plan mode."""
+        if state.get("version", VERSION) != VERSION:
+            raise StateError(
+                f"Plan mode's state has version {state['version']!r}, and this agentkit reads "
+                f"{VERSION}. Upgrade agentkit."
+            )
+        if self._start and not state:
+            state.update(version=VERSION, active=True)
+        return state
+
+    @staticmethod
+    def _is_active(state: dict[str, Any]) -> bool:
+        return bool(state) and state.get("active") is not False  # a damaged state stays closed
+
+
+def _stay(why: str) -> ToolResult:
+    text = f"{why}\nYou are still in plan mode. Revise the plan if need be, then ask again."
+    return ToolResult(text, error=ErrorKind.DENIED)
