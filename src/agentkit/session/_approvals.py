@@ -3,7 +3,7 @@
 import json
 import os
 import threading
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Container, Mapping
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -83,6 +83,17 @@ class Pending:
             for parked in turn
             if parked.request and parked.decision is None and parked.caller == caller.id
         ]
+
+    def withdraw(self, call_ids: Container[str], caller: Caller) -> list[Parked]:
+        """Remove single calls, for the frameworks, which decide call by call."""
+        with self._lock:
+            taken: list[Parked] = []
+            for turn in self.turns:
+                mine = [p for p in turn if p.call.id in call_ids and p.caller == caller.id]
+                turn[:] = [parked for parked in turn if parked not in mine]
+                taken += mine
+            self.turns = [turn for turn in self.turns if turn]
+            return taken
 
     def take(self, decisions: Mapping[str, Decision | bool], caller: Caller) -> list[list[Parked]]:
         """Remove the turns that `decisions` speak of. If any is wrong, nothing is removed."""

@@ -19,10 +19,15 @@ if TYPE_CHECKING:
 DEFAULT_TURN_CHARS = 100_000
 
 
-async def run_turn(session: "Session", flights: Sequence[Flight]) -> list[ToolResult]:
-    """One result for each flight, in order, within each tool's budget and the turn's."""
+async def run_turn(
+    session: "Session", flights: Sequence[Flight], portion: float = 1
+) -> list[ToolResult]:
+    """One result for each flight, in order, within each tool's budget and the turn's.
+
+    A framework may hand a turn over in parts. Each then has a `portion` of the turn's budget.
+    """
     results = [await fly(flights[0])] if len(flights) == 1 else await _fly_together(flights)
-    return await _budget(session, flights, results)
+    return await _budget(session, flights, results, portion)
 
 
 async def run_alone(session: "Session", flight: Flight) -> ToolResult:
@@ -34,11 +39,11 @@ async def run_alone(session: "Session", flight: Flight) -> ToolResult:
 
 
 async def _budget(
-    session: "Session", flights: Sequence[Flight], results: list[ToolResult]
+    session: "Session", flights: Sequence[Flight], results: list[ToolResult], portion: float = 1
 ) -> list[ToolResult]:
     limits = [_limit(flight) for flight in flights]
     wanted = [min(len(result.text), limit) for result, limit in zip(results, limits, strict=True)]
-    total = session._max_turn_chars or max([DEFAULT_TURN_CHARS, *limits])
+    total = int(portion * (session._max_turn_chars or max([DEFAULT_TURN_CHARS, *limits])))
     if sum(wanted) > total:
         wanted = shares(wanted, total)
     for index, limit in enumerate(wanted):
