@@ -1,0 +1,24 @@
+"""Layered config: merging, loading, explaining, trusting and watching."""
+
+from agentkit.config._config import Config
+from agentkit.config._entry import REMOVE
+from agentkit.config._load import load_config, trust_project
+from agentkit.config._merge import Layer, merge
+from agentkit.config._report import ConfigError, Diagnostic, Explanation, Origin
+from agentkit.config._watch import ConfigChange, ConfigPermissions, watch_config
+
+__all__ = [
+    "REMOVE",
+    "Config",
+    "ConfigChange",
+    "ConfigError",
+    "ConfigPermissions",
+    "Diagnostic",
+    "Explanation",
+    "Layer",
+    "Origin",
+    "load_config",
+    "merge",
+    "trust_project",
+    "watch_config",
+]

@@ -1,0 +1,208 @@
+"""Loading an app's layers from the disk."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from agentkit.config._config import Config
+from agentkit.config._disk import Disk
+from agentkit.config._entry import Entry
+from agentkit.config._keys import RESERVED, Key, Route, as_routes
+from agentkit.config._merge import layer_tree, merge_trees
+from agentkit.config._overlay import Rules
+from agentkit.config._permissions import require_valid
+from agentkit.config._places import (
+    FILE_LAYERS,
+    PROJECT_FILES,
+    Places,
+    absolute,
+    locate,
+    state_folder,
+)
+from agentkit.config._project import ProjectLayer
+from agentkit.config._read import Reader
+from agentkit.config._report import ConfigError
+from agentkit.config._trust import TrustStore
+from agentkit.config._variables import Variables
+
+StrPath = str | os.PathLike[str]
+
+
+def load_config(
+    app: str | None = None,
+    *,
+    project: StrPath | None = None,
+    defaults: Mapping[str, Any] | None = None,
+    schema: Mapping[str, Any] | None = None,
+    file: StrPath | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    paths: Mapping[str, StrPath | None] | None = None,
+    env: Mapping[str, str] | None = None,
+    union: Iterable[Key] = (),
+    replace: Iterable[Key] = (),
+    protected: Iterable[Key] = (),
+) -> Config:
+    """Merge the layers `defaults`, `user`, `project`, `local`, `file`, `overrides` and `policy`.
+
+    Args:
+        app: The name in the files' paths. Without one, no file is looked for.
+        project: The folder to search upward from. By default, the current one.
+        defaults: The host's own settings.
+        schema: A JSON Schema for the merged settings.
+        file: A file that the user named, and so trusts. It must exist.
+        overrides: Settings for this run, such as flags.
+        paths: Other files for `user`, `project`, `local` or `policy`, or `None` to leave one
+            out; and under `trust`, another folder for the trust records.
+        env: The variables, in place of the process's.
+        union: Keys whose lists add up, as for `merge`.
+        replace: Keys whose mappings are replaced whole, as for `merge`.
+        protected: More keys that a project sets only once it is trusted.
+
+    Raises:
+        ConfigError: If a file cannot be read, a variable is unset, or the schema is broken.
+    """
+    loader = attrs.evolve(
+        Loader.of(app, project, paths, file),
+        defaults=None if defaults is None else layer_tree("defaults", defaults),
+        overrides=None if overrides is None else layer_tree("overrides", overrides),
+        schema=schema,
+        env=env,
+        rules=Rules.of(union, replace),
+        protected=as_routes(protected),
+    )
+    return loader.load(Disk())
+
+
+def trust_project(
+    app: str,
+    *,
+    project: StrPath | None = None,
+    paths: Mapping[str, StrPath | None] | None = None,
+    revoke: bool = False,
+) -> dict[Path, dict[str, Any]]:
+    """Trust the project's and the local file as they are now, or with `revoke` end that trust.
+
+    Returns:
+        Each file that was trusted, with its settings as written; or each whose trust ended.
+    """
+    loader, disk = Loader.of(app, project, paths), Disk()
+    layers = list(loader.project_layers(loader.locate(disk), disk).values())
+    if revoke:
+        layers = [layer for layer in layers if layer.store.path.exists()]
+        for layer in layers:
+            layer.store.path.unlink()
+        return {layer.file: {} for layer in layers}
+    reviewed = [(layer, *layer.review()) for layer in layers if disk.exists(layer.file)]
+    for layer, _, record in reviewed:
+        layer.store.write(record)
+    return {layer.file: tree.plain(written=True, removals=True) for layer, tree, _ in reviewed}
+
+
+@attrs.frozen(repr=False)
+class Loader:
+    """The arguments of `load_config`, kept for loading again."""
+
+    app: str | None
+    start: Path
+    paths: Mapping[str, Path | None]
+    trust: Path | None
+    file: Path | None
+    defaults: Entry | None = None
+    overrides: Entry | None = None
+    schema: Mapping[str, Any] | None = None
+    env: Mapping[str, str] | None = None
+    rules: Rules = attrs.field(factory=lambda: Rules.of((), ()))
+    protected: tuple[Route, ...] = ()
+
+    @classmethod
+    def of(
+        cls,
+        app: str | None,
+        project: StrPath | None,
+        paths: Mapping[str, StrPath | None] | None = None,
+        file: StrPath | None = None,
+    ) -> "Loader":
+        if app is not None and not re.fullmatch(r"\w[\w. -]*", app):
+            raise ConfigError(f"{app!r} cannot be an app's name. Use letters, digits, - and _.")
+        given = {name: None if p is None else absolute(p) for name, p in (paths or {}).items()}
+        trust = given.pop("trust", None)
+        for name in given.keys() - FILE_LAYERS:
+            raise ConfigError(f"paths has {name!r}. It takes {', '.join(FILE_LAYERS)} and trust.")
+        start = absolute("." if project is None else project)
+        if not start.is_dir():
+            raise ConfigError("The project must be a folder that exists.", start)
+        return cls(app, start, given, trust, None if file is None else absolute(file))
+
+    def load(self, disk: Disk) -> Config:
+        places = self.locate(disk)
+        notes = list(places.warnings)
+
+        def read(layer: str, file: Path) -> Entry:
+            reader = self.reader(layer, places, disk)
+            require_valid(tree := reader.read(file))
+            notes.extend(reader.warnings)
+            return tree
+
+        policy = read("policy", places.files["policy"]) if "policy" in places.files else None
+        layers = [self.defaults] if self.defaults else []
+        if "user" in places.files:
+            layers.append(read("user", places.files["user"]))
+        for layer in self.project_layers(places, disk).values():
+            tree, found = layer.read([*as_routes(RESERVED), *self.protected], layers)
+            layers.append(tree)
+            notes += found
+        if self.file:
+            if disk.read(self.file) is None:
+                raise ConfigError("There is no such file.", self.file)
+            layers.append(read("file", self.file))
+        if self.overrides:
+            layers.append(self.overrides)
+
+        config = merge_trees(layers, [policy] if policy else [], self.rules, notes)
+        for _, entry in config._tree.walk():
+            if entry.fault:
+                raise entry.error(entry.fault)
+        require_valid(config._tree)
+        diagnostics = config.diagnostics
+        if self.schema is not None:
+            from agentkit.config._schema import check
+
+            diagnostics += tuple(check(config._tree, policy, self.schema))
+        return attrs.evolve(config, diagnostics=diagnostics, loaded=Loaded(self, disk))
+
+    def locate(self, disk: Disk) -> Places:
+        return locate(self.app, self.start, self.paths, disk)
+
+    def reader(self, layer: str, places: Places, disk: Disk) -> Reader:
+        env = os.environ if self.env is None else self.env
+        return Reader(layer, disk, self.rules, Variables(env, places.root))
+
+    def project_layers(self, places: Places, disk: Disk) -> dict[str, ProjectLayer]:
+        """The layers that need trust, lowest first."""
+        layers = {}
+        for name in PROJECT_FILES:
+            if file := places.files.get(name):
+                # The host vouches for the folder of a path that it gave. A project's own
+                # folder may be a link to anywhere, and is not followed.
+                folder = disk.resolve(file.parent) if name in self.paths else file.parent
+                store = TrustStore(self.trust or state_folder() / "trust", places.root, file)
+                remedy = (
+                    f"To allow it, run: agentkit config trust --app {shlex.quote(self.app or '')}"
+                )
+                reader = partial(self.reader, name, places, disk)
+                layers[name] = ProjectLayer(file, folder, store, reader, remedy)
+        return layers
+
+
+@attrs.frozen
+class Loaded:
+    """How a config was loaded, and what the disk held then."""
+
+    loader: Loader
+    disk: Disk

@@ -1,0 +1,81 @@
+"""The `permissions` key: its shape, and its denials, which only add up."""
+
+from collections.abc import Iterator, Sequence
+
+from agentkit.config._entry import REMOVE, Entry
+from agentkit.config._keys import DENY, Route, dotted, suggest
+from agentkit.config._overlay import as_list, is_text, unique
+from agentkit.config._report import Diagnostic
+from agentkit.tools import Permissions
+
+_KEY = ("permissions",)
+_LISTS = ("allow", "ask", "deny")
+_NAMES = (*_LISTS, "default")
+
+
+def denials(tree: Entry) -> list[Entry]:
+    """The well-formed deny rules in `tree`."""
+    deny = tree.find(DENY)
+    rules = as_list(deny).value if deny else None
+    return list(filter(is_text, rules)) if isinstance(rules, list) else []
+
+
+def add_denials(tree: Entry, layers: Sequence[Entry]) -> Entry:
+    """`tree` with the deny rules of all `layers`, whatever was laid over them."""
+    denying = [(layer.find(DENY), rules) for layer in layers if (rules := denials(layer))]
+    if not denying or (top := denying[-1][0]) is None:
+        return tree
+    return tree.put(DENY, top.holding(unique(rule for _, rules in denying for rule in rules)))
+
+
+def faults(tree: Entry) -> Iterator[tuple[Route, Entry, str]]:
+    """The values under `permissions` that make no sense, each with the reason."""
+    section = tree.find(_KEY)
+    if section is None or _is_absent(section):
+        return
+    if not section.is_mapping:
+        yield _KEY, section, "permissions must be a mapping of allow, ask, deny and default."
+        return
+    for name, entry in section.value.items():
+        if _is_absent(entry):
+            continue
+        if name == "default" and entry.value not in _LISTS and not entry.fault:
+            yield (*_KEY, name), entry, "permissions.default must be allow, ask or deny."
+        elif name in _LISTS:
+            rules = as_list(entry).value
+            for rule in rules if isinstance(rules, list) else [entry]:
+                if not is_text(rule):
+                    problem = f"permissions.{name} must be a list of tool names, each as text."
+                    yield (*_KEY, name), rule, problem
+
+
+def warnings(layer: Entry, merged: Entry) -> Iterator[Diagnostic]:
+    """What `layer` says about permissions to no effect."""
+    for route, entry, problem in faults(layer):
+        yield entry.note("warning", route, problem)
+    for route in (_KEY, DENY):
+        cleared = layer.find(route)
+        if cleared and _is_absent(cleared) and not cleared.blank and denials(merged):
+            yield cleared.note("warning", route, "Deny rules add up, and cannot be removed.")
+    if (section := layer.find(_KEY)) and section.is_mapping:
+        for name, entry in section.value.items():
+            if name not in _NAMES:
+                message = f"{dotted((*_KEY, name))} is no permission.{suggest(name, _NAMES)}"
+                yield entry.note("warning", (*_KEY, name), message)
+
+
+def require_valid(tree: Entry) -> None:
+    """Raise the first of `faults`."""
+    for _, entry, problem in faults(tree):
+        raise entry.error(problem)
+
+
+def build(tree: Entry) -> Permissions:
+    """The guard that `tree` describes."""
+    require_valid(tree)
+    found = {name: tree.find((*_KEY, name)) for name in _NAMES}
+    return Permissions(**{k: v.plain() for k, v in found.items() if v and not _is_absent(v)})
+
+
+def _is_absent(entry: Entry) -> bool:
+    return entry.value is None or entry.value is REMOVE

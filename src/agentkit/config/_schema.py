@@ -1,0 +1,132 @@
+"""Checks merged settings against the host's JSON Schema, and says where each fault was written."""
+
+import re
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+from jsonschema import Draft202012Validator, SchemaError, ValidationError, validators
+from jsonschema.exceptions import best_match
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+
+from agentkit.config._entry import Entry
+from agentkit.config._keys import RESERVED, Route, dotted, suggest
+from agentkit.config._report import ConfigError, Diagnostic
+
+Schema = Mapping[str, Any]
+
+_MAX_SHOWN = 5
+_MAX_MESSAGE = 300
+
+
+def check(tree: Entry, policy: Entry | None, schema: Schema) -> list[Diagnostic]:
+    """Raise if `tree` breaks `schema`, or `policy` has a key that it does not name.
+
+    Returns:
+        Warnings for the other layers' keys that the schema does not name.
+    """
+    draft = validators.validator_for(schema, default=Draft202012Validator)
+    try:
+        draft.check_schema(dict(schema))
+    except SchemaError as error:
+        raise ConfigError(f"The schema is faulty at {error.json_path}: {error.message}.") from None
+
+    named = {name for part in _parts([schema], schema) for name in part.get("properties", ())}
+    theirs = [(name,) for name in RESERVED if name not in named]
+    for route in theirs:
+        tree, policy = tree.put(route, None), policy and policy.put(route, None)
+
+    # A misspelt rule in a policy would otherwise hold nobody, in silence.
+    faults = [e.error(problem) for _, e, problem in _unknown(policy, [schema], schema)]
+    try:
+        errors = draft(schema, registry=Registry()).iter_errors(tree.plain())  # fetches nothing
+        for found in islice(errors, _MAX_SHOWN):
+            faults += _located(best_match([found]), tree, schema)
+    except Unresolvable as error:
+        raise ConfigError(f"The schema's reference {error.ref!r} leads nowhere.") from None
+    if faults:
+        first, *others = {str(fault): fault for fault in faults[:_MAX_SHOWN]}.values()
+        raise ConfigError("\n".join([first.problem, *map(str, others)]), first.file, first.line)
+    return [
+        entry.note("warning", route, problem)
+        for route, entry, problem in _unknown(tree, [schema], schema)
+        if entry.layer != "defaults"
+    ]
+
+
+def _located(error: ValidationError, tree: Entry, root: Schema) -> list[ConfigError]:
+    entry, route = tree, tuple(map(str, error.absolute_path))
+    for step in error.absolute_path:
+        entry = [*entry.children().values()][step] if isinstance(step, int) else entry.value[step]
+    if error.validator in ("additionalProperties", "unevaluatedProperties"):
+        unknown = _unknown(entry, [error.schema], root, route)
+        if faults := [e.error(problem) for at, e, problem in unknown if at[:-1] == route]:
+            return faults
+
+    message = error.message
+    for _, inner in entry.walk():
+        if inner.written is not None:
+            message = message.replace(repr(inner.value), repr(inner.written))
+    if entry.is_mapping:  # it may hold secrets that were typed in, and the line shows which it is
+        message = message.replace(repr(entry.plain(written=True)), "the mapping")
+    if len(message) > _MAX_MESSAGE:
+        message = f"{message[: _MAX_MESSAGE // 2]} … {message[-_MAX_MESSAGE // 2 :]}"
+    if error.validator == "type" and entry.written is not None:
+        message += " (a variable is always text)"
+    if not route:
+        return [ConfigError(f"The config does not fit its schema: {message}.")]
+    return [entry.error(f"{dotted(route)}: {message}.")]
+
+
+def _unknown(
+    entry: Entry | None, schemas: list[Any], root: Schema, route: Route = ()
+) -> Iterator[tuple[Route, Entry, str]]:
+    """The keys of mappings whose schema names its keys, and neither these nor any others."""
+    if entry is None or not entry.is_mapping or entry.listed:
+        return
+    parts = _parts(schemas, root)
+    names = [name for part in parts for name in part.get("properties", ())]
+    for name, child in entry.value.items():
+        here = (*route, name)
+        if fitting := [schema for part in parts for schema in _schemas_of(name, part)]:
+            yield from _unknown(child, fitting, root, here)
+        elif names:
+            known = names if route else [*names, *RESERVED]
+            yield here, child, f"{dotted(here)} is not a known key.{suggest(name, known)}"
+
+
+def _schemas_of(name: str, part: Schema) -> list[Any]:
+    found = [
+        s for pattern, s in part.get("patternProperties", {}).items() if re.search(pattern, name)
+    ]
+    if name in part.get("properties", ()):
+        found.append(part["properties"][name])
+    others = [part.get(word, False) for word in ("additionalProperties", "unevaluatedProperties")]
+    return found or [schema for schema in others if schema is not False]
+
+
+def _parts(schemas: list[Any], root: Schema) -> list[Schema]:
+    """`schemas`, and all that they apply to the same value."""
+    parts: dict[int, Schema] = {}
+    waiting = list(schemas)
+    while waiting:
+        part = waiting.pop()
+        if not isinstance(part, Mapping) or id(part) in parts:
+            continue
+        parts[id(part)] = part
+        waiting += [inner for word in ("allOf", "anyOf", "oneOf") for inner in part.get(word, ())]
+        waiting += [part.get("then"), part.get("else"), *part.get("dependentSchemas", {}).values()]
+        if "$ref" in part:
+            waiting.append(_follow(part["$ref"], root))
+    return list(parts.values())
+
+
+def _follow(reference: str, root: Schema) -> Any:
+    from referencing.jsonschema import DRAFT202012
+
+    resolver = Registry().resolver_with_root(DRAFT202012.create_resource(root))
+    try:
+        return resolver.lookup(reference).contents
+    except Unresolvable:
+        return {"additionalProperties": True}  # its keys cannot be known

@@ -1,0 +1,115 @@
+"""Trust records: what the user has accepted of one project file and its includes.
+
+A record has a digest of every key, not only of the protected ones, because the command that
+writes it does not know which keys the host protects.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import attrs
+
+from agentkit._files import replace_file
+from agentkit._yaml import MAX_BYTES
+from agentkit.config._disk import Disk
+from agentkit.config._entry import REMOVE, Entry
+from agentkit.config._keys import DENY, Route, as_route, dotted, is_under, overlaps
+from agentkit.config._report import ConfigError
+
+VERSION = 1
+
+
+class DamagedRecord(ConfigError):
+    """A record makes no sense, so a new one may take its place."""
+
+
+@attrs.frozen
+class Record:
+    """The digest of each dotted key, and each outside file with the key that it is read into."""
+
+    keys: dict[str, str] = attrs.field(factory=dict)
+    files: frozenset[tuple[str, str]] = frozenset()
+
+    def reaches(self, real: Path, route: Route) -> bool:
+        return (str(real), dotted(route)) in self.files
+
+    def covers(
+        self, tree: Entry, withheld: Sequence[tuple[Route, Entry]], protected: Sequence[Route]
+    ) -> bool:
+        """Whether all that needs trust is as it was. To drop a protected key is a change too."""
+        now = digests(tree)
+        needing = {route for route, _ in withheld}
+        for key in now.keys() | self.keys.keys():
+            if now.get(key) == self.keys.get(key):
+                continue
+            route = as_route(key)
+            if any(route[:depth] in needing for depth in range(1, len(route) + 1)):
+                return False
+            gone = key not in now and not is_under(route, DENY)
+            if gone and any(overlaps(route, pattern) for pattern in protected):
+                return False
+        return True
+
+
+@attrs.frozen
+class TrustStore:
+    """The record of one layer's file in one project."""
+
+    folder: Path
+    root: Path
+    file: Path
+
+    @property
+    def path(self) -> Path:
+        # Links in `file` are not followed, or a project could borrow another's trust.
+        name = hashlib.sha256(os.fsencode(self.root) + b"\0" + os.fsencode(self.file)).hexdigest()
+        return self.folder / f"{name[:32]}.json"
+
+    def read(self, disk: Disk) -> Record:
+        """The record, which is empty if there is none."""
+        if (data := disk.read(self.path)) is None:
+            return Record()
+        try:
+            stored = json.loads(data)
+            if stored["version"] > VERSION:
+                raise ConfigError("A newer agentkit wrote this trust record. Upgrade.", self.path)
+            for key in stored["keys"]:
+                as_route(key + "")
+            return Record(dict(stored["keys"]), frozenset((a, b) for a, b in stored["files"]))
+        except (ValueError, TypeError, KeyError, RecursionError):
+            raise DamagedRecord("The trust record is damaged.", self.path) from None
+
+    def read_to_replace(self) -> Record:
+        """As `read`, where a damaged record counts as none. A newer one is still refused."""
+        try:
+            return self.read(Disk())
+        except DamagedRecord:
+            return Record()
+
+    def write(self, record: Record) -> None:
+        stored = {
+            "version": VERSION,
+            "file": str(self.file),
+            "keys": record.keys,
+            "files": sorted(record.files),
+        }
+        data = json.dumps(stored).encode()
+        if len(data) > MAX_BYTES:
+            raise ConfigError("It has too many keys for a trust record.", self.file)
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        replace_file(self.path, data, private=True)
+
+
+def digests(tree: Entry) -> dict[str, str]:
+    """A digest of each value as written, with its file, since paths are relative to that."""
+    found = {}
+    for route, entry in tree.leaves():
+        if not entry.blank:
+            files = sorted({str(inner.file) for _, inner in entry.walk()})
+            value = entry.plain(written=True, removals=True)
+            text = json.dumps([files, value is REMOVE, value], sort_keys=True, default=repr)
+            found[dotted(route)] = hashlib.sha256(text.encode()).hexdigest()[:32]
+    return found
