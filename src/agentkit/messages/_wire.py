@@ -42,7 +42,7 @@ def encode(message: Message) -> dict[str, Any]:
         raise MessageError(f"The field `{name}` is also in `extra`. Give it once.")
     wire = _plain(wire | dict(message.extra))
     # What a reader would refuse is refused here, where the sender can still mend it.
-    _build(wire, by_name([] if kind in (Unknown, Message) else [kind]))
+    build(wire, by_name([] if kind in (Unknown, Message) else [kind]))
     return wire
 
 
@@ -66,7 +66,7 @@ def decode(data: Mapping[str, Any] | str | bytes, types: Iterable[type[Message]]
             raise MessageError(f"The message is not valid JSON: {error}.") from None
     if not isinstance(data, Mapping):
         raise MessageError(f"A message is a JSON object with `type`, not a {type(data).__name__}.")
-    return _build(_plain(data), known)
+    return build(_plain(data), known)
 
 
 def json_schema() -> dict[str, Any]:
@@ -107,7 +107,8 @@ def _fields(kind: type[Message]) -> dict[str, "attrs.Attribute[Any]"]:
     return {name: field for name, field in fields.items() if name not in ("type", "extra")}
 
 
-def _build(wire: dict[str, Any], known: Mapping[str, type[Message]]) -> Message:
+def build(wire: dict[str, Any], known: Mapping[str, type[Message]]) -> Message:
+    """The message in `wire`, which holds only JSON values."""
     import msgspec
 
     name = wire.get("type")
@@ -129,7 +130,8 @@ def _build(wire: dict[str, Any], known: Mapping[str, type[Message]]) -> Message:
 
 def _plain(wire: Mapping[str, Any]) -> dict[str, Any]:
     """A copy that holds only JSON values, and is within the limits."""
-    copy, size = {}, 0
+    copy: dict[str, Any] = {}
+    size = 0
     for name, value in wire.items():
         try:
             _measure(value)

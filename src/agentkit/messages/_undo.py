@@ -1,0 +1,42 @@
+"""Changing the store from async code, so that a cancelled caller leaves no trace."""
+
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+import anyio
+
+from agentkit._threads import in_thread
+
+T = TypeVar("T")
+
+
+async def do_or_undo(do: Callable[[], T], undo: Callable[[T], object]) -> T:
+    """Run `do` in a thread. If its result cannot be handed back, it goes to `undo` instead."""
+    lock = threading.Lock()
+    results: list[T] = []
+    abandoned = False
+
+    def forward() -> None:
+        with lock:
+            if not abandoned:
+                results.append(do())
+
+    def backward() -> None:
+        with lock:
+            if results:
+                undo(results[0])
+
+    try:
+        await in_thread(forward)
+    except BaseException:
+        abandoned = True
+        await despite_cancellation(backward)
+        raise
+    return results[0]
+
+
+async def despite_cancellation(work: Callable[[], object]) -> None:
+    """Run `work` in a thread, though the task is being cancelled."""
+    with anyio.CancelScope(shield=True):
+        await in_thread(work)
