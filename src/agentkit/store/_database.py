@@ -1,6 +1,6 @@
 """What the store needs of a database. `_sqlite` and `_postgres` each provide it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from agentkit.errors import AgentKitError
@@ -58,11 +58,13 @@ class Database(Protocol):
     Attributes:
         label: The location, without secrets.
         types: What the placeholders in `_schema` stand for.
+        concat: The aggregate that joins texts, given a text and a separator.
         one_connection: Whether a second connection would not see the same data.
     """
 
     label: str
-    types: Mapping[str, str]
+    types: dict[str, str]
+    concat: str
     one_connection: bool
 
     def connect(self) -> Connection:

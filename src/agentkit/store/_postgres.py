@@ -58,6 +58,7 @@ _SETTINGS = {
 class Postgres:
     """A database on a server."""
 
+    concat = "string_agg"
     one_connection = False
 
     def __init__(self, url: str, timeout: float) -> None:

@@ -14,7 +14,8 @@ from agentkit.store._store import Transaction
 
 _LEDGER = "agentkit_migrations"
 
-# `waiting` counts the blockers that are not completed, so that a claim never looks at edges.
+# `waiting` counts a task's open edges, those whose blocker is not completed, so that a claim never
+# looks at a blocked task. An `owner` or `actor` of '' is nobody.
 _TASKS = (
     """CREATE TABLE tasks (
         list TEXT NOT NULL,
@@ -22,7 +23,7 @@ _TASKS = (
         subject TEXT NOT NULL,
         description TEXT NOT NULL,
         status TEXT NOT NULL,
-        owner TEXT,
+        owner TEXT NOT NULL,
         progress DOUBLE PRECISION,
         metadata TEXT NOT NULL,
         version BIGINT NOT NULL,
@@ -34,9 +35,29 @@ _TASKS = (
         lease DOUBLE PRECISION,
         token TEXT,
         waiting BIGINT NOT NULL,
-        edges BIGINT NOT NULL,
         PRIMARY KEY (list, id)
+    )""",
+    "CREATE INDEX tasks_pending ON tasks (list, owner, waiting, id) WHERE status = 'pending'",
+    "CREATE INDEX tasks_leased ON tasks (list, expires_at) WHERE expires_at IS NOT NULL",
+    """CREATE TABLE task_edges (
+        task BIGINT NOT NULL,
+        list TEXT NOT NULL,
+        blocker BIGINT NOT NULL,
+        open BIGINT NOT NULL,
+        PRIMARY KEY (task, list, blocker)
     ) {keyed}""",
+    "CREATE INDEX task_edges_by_blocker ON task_edges (blocker, list, task)",
+    """CREATE TABLE task_changes (
+        list TEXT NOT NULL,
+        number BIGINT NOT NULL,
+        task BIGINT NOT NULL,
+        at DOUBLE PRECISION NOT NULL,
+        actor TEXT NOT NULL,
+        action TEXT NOT NULL,
+        fields TEXT NOT NULL,
+        PRIMARY KEY (list, number)
+    ) {keyed}""",
+    "CREATE INDEX task_changes_by_task ON task_changes (task, list, number)",
 )
 
 _RESULTS = (
@@ -44,7 +65,15 @@ _RESULTS = (
         id {serial},
         digest TEXT NOT NULL UNIQUE,
         length BIGINT NOT NULL,
+        bytes BIGINT NOT NULL,
+        bytes_before BIGINT NOT NULL,
         written_at DOUBLE PRECISION NOT NULL
+    )""",
+    """CREATE TABLE result_blocks (
+        result BIGINT NOT NULL REFERENCES results ON DELETE CASCADE,
+        number BIGINT NOT NULL,
+        data {blob} NOT NULL,
+        PRIMARY KEY (result, number)
     )""",
 )
 

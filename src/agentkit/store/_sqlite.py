@@ -20,6 +20,8 @@ _SECONDS_BETWEEN_LOOKS = 0.02
 class Sqlite:
     """A database in a file, or in memory if `path` is `None`."""
 
+    concat = "group_concat"
+
     def __init__(self, path: Path | None, timeout: float) -> None:
         self.label = ":memory:" if path is None else str(path)
         self.types = {"serial": "INTEGER PRIMARY KEY AUTOINCREMENT", "blob": "BLOB"}
@@ -113,7 +115,7 @@ class _Connection:
 
 
 class _Listener:
-    """SQLite tells nobody of a commit, but keeps a counter in shared memory that is cheap to read."""
+    """SQLite announces no commit, but counts them in shared memory, which is cheap to read."""
 
     def __init__(self, database: Sqlite) -> None:
         self._committed = database.committed

@@ -175,17 +175,24 @@ class Store:
         """False inside a `_read`."""
         return self._running.transaction is None or self._running.transaction.writes
 
-    async def _wait_for(self, probe: Callable[[], T], timeout: float | None = None) -> T:
+    async def _wait_for(
+        self,
+        probe: Callable[[], T],
+        timeout: float | None = None,
+        *,
+        again_in: Callable[[], float | None] = lambda: None,
+    ) -> T:
         """Call `probe` now and after each commit, until it gives something true, and give that.
 
         After `timeout` seconds, its last answer is given instead; it always runs at least once.
         It runs in a thread. A cancelled wait drops its answer, so it must not consume anything.
+        After each probe, `again_in` may give the seconds after which to probe even with no commit.
         """
         deadline = math.inf if timeout is None else anyio.current_time() + timeout
         loop, changed = Loop(), anyio.Event()
         with self._waiters.calling(lambda: loop.post(lambda: changed.set())):
             while not (found := await in_thread(probe)) and anyio.current_time() < deadline:
-                with anyio.CancelScope(deadline=deadline):
+                with anyio.CancelScope(deadline=deadline), anyio.move_on_after(again_in()):
                     await changed.wait()
                 changed = anyio.Event()
         return found

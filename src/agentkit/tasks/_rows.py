@@ -1,0 +1,281 @@
+"""All the SQL of a task list. It holds no rules.
+
+No statement joins tables, so none depends on the planner's statistics to be quick.
+"""
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from functools import cache
+from typing import Any, NamedTuple
+
+from agentkit.store._database import Parameters, Row
+from agentkit.store._store import Transaction
+from agentkit.tasks._checks import to_json
+from agentkit.tasks._errors import UnknownTaskError
+from agentkit.tasks._task import Change, Status, Task
+
+_READY = "status = 'pending' AND waiting < 1"
+# Only the index of pending tasks has this order, so no planner walks past blocked ones.
+_FIRST_READY = f"""SELECT id FROM tasks WHERE list = ? AND owner = ? AND {_READY}
+    ORDER BY waiting, id LIMIT 1"""
+_NEXT_EXPIRY = """SELECT expires_at FROM tasks WHERE list = ? AND expires_at IS NOT NULL
+    ORDER BY expires_at LIMIT 1"""
+_CURSOR = """SELECT COALESCE(
+    (SELECT number FROM task_changes WHERE list = ? ORDER BY number DESC LIMIT 1), 0)"""
+_IDS_A_QUERY = 100
+_TASKS_WALKED_ONE_BY_ONE = 100
+
+
+class Stored(NamedTuple):
+    """A task, with what only its claimant may know."""
+
+    task: Task
+    token: str | None = None
+    lease: float | None = None
+
+
+class Rows:
+    """One list's rows, within one transaction."""
+
+    def __init__(self, tx: Transaction, name: str, concat: str) -> None:
+        self._tx = tx
+        self._list = name
+        self._concat = concat
+
+    @property
+    def now(self) -> datetime:
+        return datetime.fromtimestamp(self._tx.now, UTC)
+
+    def load(self, id: str) -> Stored:
+        found = self._select("id = ?", (int(id),))
+        if not found:
+            raise self._unknown(id)
+        return found[0]
+
+    def find(
+        self,
+        statuses: Sequence[Status],
+        owner: str | None,
+        ready: bool | None,
+        after: int = 0,
+        limit: int = 2**62,
+    ) -> list[Stored]:
+        where, values = _filter(statuses, owner, ready)
+        return self._select(f"{where} AND id > ? ORDER BY id LIMIT ?", (*values, after, limit))
+
+    def counts(self) -> dict[Status, int]:
+        sql = "SELECT status, COUNT(*) FROM tasks WHERE list = ? GROUP BY status"
+        found = {row[0]: row[1] for row in self._tx.query(sql, (self._list,))}
+        return {status: found.get(status, 0) for status in Status}
+
+    def first_ready(self, owner: str) -> tuple[Task | None, datetime | None]:
+        """The oldest task that `owner` can claim, and `next_expiry`, in one round trip."""
+        row = self._tx.one(
+            f"""SELECT {_columns(self._concat)}, ({_NEXT_EXPIRY}) FROM tasks t
+            WHERE list = ? AND id = (SELECT MIN(id) FROM (
+                SELECT ({_FIRST_READY}) AS id UNION ALL SELECT ({_FIRST_READY})) AS firsts)""",
+            (self._list, self._list, self._list, "", self._list, owner),
+        )
+        if row is None:
+            return None, self.next_expiry()
+        return _stored(row[:-1]).task, _time(row[-1])
+
+    def next_expiry(self) -> datetime | None:
+        row = self._tx.one(_NEXT_EXPIRY, (self._list,))
+        return None if row is None else _time(row[0])
+
+    def expired(self) -> list[Stored]:
+        where = "expires_at IS NOT NULL AND expires_at <= ? ORDER BY expires_at"
+        return self._select(where, (self.now.timestamp(),))
+
+    def statuses(self, ids: Sequence[str]) -> dict[str, Status]:
+        """The status of each of `ids`, all of which must exist."""
+        found = {}
+        for start in range(0, len(ids), _IDS_A_QUERY):
+            part = [int(id) for id in ids[start : start + _IDS_A_QUERY]]
+            if len(part) > 1:  # Padded, so that there are two statements to prepare.
+                part += part[:1] * (_IDS_A_QUERY - len(part))
+            sql = f"SELECT id, status FROM tasks WHERE list = ? AND id IN ({_marks(part)})"
+            for id, status in self._tx.query(sql, (self._list, *part)):
+                found[str(id)] = Status(status)
+        for id in ids:
+            if id not in found:
+                raise self._unknown(id)
+        return found
+
+    def last_id(self) -> int:
+        sql = "SELECT id FROM tasks WHERE list = ? ORDER BY id DESC LIMIT 1"
+        last: int = (self._tx.one(sql, (self._list,)) or (0,))[0]
+        return last
+
+    def insert(self, task: Task) -> None:
+        self._tx.defer(
+            """INSERT INTO tasks (list, id, subject, description, status, owner, metadata, version,
+            created_at, updated_at, waiting) VALUES (?, ?, ?, ?, 'pending', ?, ?, 1, ?, ?, ?)""",
+            (
+                *(self._list, int(task.id), task.subject, task.description, task.owner or ""),
+                to_json(task.metadata),
+                *(task.created_at.timestamp(), task.updated_at.timestamp(), len(task.waiting_on)),
+            ),
+        )
+
+    def save(self, stored: Stored, changed: Iterable[str] = ()) -> None:
+        """Write a task's state, and those of its texts that are among the `changed` fields."""
+        task = stored.task
+        times = (task.updated_at, task.started_at, task.finished_at, task.expires_at)
+        self._tx.defer(
+            """UPDATE tasks SET status = ?, owner = ?, progress = ?, version = ?, waiting = ?,
+            token = ?, lease = ?, updated_at = ?, started_at = ?, finished_at = ?, expires_at = ?
+            WHERE list = ? AND id = ?""",
+            (
+                *(task.status, task.owner or "", task.progress, task.version, len(task.waiting_on)),
+                *(stored.token, stored.lease, *[t.timestamp() if t else None for t in times]),
+                *(self._list, int(task.id)),
+            ),
+        )
+        if not {"subject", "description", "metadata"}.isdisjoint(changed):
+            self._tx.defer(
+                "UPDATE tasks SET subject = ?, description = ?, metadata = ? "
+                "WHERE list = ? AND id = ?",
+                (task.subject, task.description, to_json(task.metadata), self._list, int(task.id)),
+            )
+
+    def link(self, id: str, blocker: str, is_open: bool) -> None:
+        self._tx.defer(
+            "INSERT INTO task_edges (task, list, blocker, open) VALUES (?, ?, ?, ?)",
+            (int(id), self._list, int(blocker), int(is_open)),
+        )
+
+    def unlink(self, id: str, blocker: str) -> None:
+        self._tx.defer(
+            "DELETE FROM task_edges WHERE task = ? AND list = ? AND blocker = ?",
+            (int(id), self._list, int(blocker)),
+        )
+
+    def unblock(self, completed: Task) -> None:
+        """Close the edges from a task to its dependants."""
+        if completed.blocks:
+            sql = "UPDATE task_edges SET open = 0 WHERE blocker = ? AND list = ?"
+            self._tx.defer(sql, (int(completed.id), self._list))
+        for id in completed.blocks:
+            sql = "UPDATE tasks SET waiting = waiting - 1 WHERE list = ? AND id = ?"
+            self._tx.defer(sql, (self._list, int(id)))
+
+    def graph(self) -> Callable[[str], list[str]]:
+        """A function from a task to its dependants, for one walk.
+
+        Most walks end within a few steps. One that does not reads all the edges at once.
+        """
+        sql = f"SELECT blocker, {self._concat}(CAST(task AS TEXT), ',') FROM task_edges WHERE"
+        known: dict[int, str] = {}
+        steps = 0
+
+        def blocks(id: str) -> list[str]:
+            nonlocal steps
+            steps += 1
+            if steps < _TASKS_WALKED_ONE_BY_ONE:
+                one = f"{sql} blocker = ? AND list = ? GROUP BY blocker"
+                known.update(self._tx.query(one, (int(id), self._list)))
+            elif steps == _TASKS_WALKED_ONE_BY_ONE:
+                known.update(self._tx.query(f"{sql} list = ? GROUP BY blocker", (self._list,)))
+            return known[int(id)].split(",") if int(id) in known else []
+
+        return blocks
+
+    def record(self, task: Task, actor: str | None, action: str, fields: Mapping[str, Any]) -> None:
+        self._tx.defer(
+            "INSERT INTO task_changes (list, number, task, at, actor, action, fields) "
+            f"VALUES (?, ({_CURSOR}) + 1, ?, ?, ?, ?, ?)",
+            (
+                *(self._list, self._list, int(task.id), task.updated_at.timestamp()),
+                *(actor or "", action, to_json(fields)),
+            ),
+        )
+
+    def cursor(self) -> int:
+        last: int = self._tx.query(_CURSOR, (self._list,))[0][0]
+        return last
+
+    def history(self, id: str) -> list[Change]:
+        found = self._changes("task = ? ORDER BY number", (int(id),))
+        if not found:
+            raise self._unknown(id)
+        return found
+
+    def changes(self, after: int, limit: int) -> list[Change]:
+        return self._changes("number > ? ORDER BY number LIMIT ?", (after, limit))
+
+    def _changes(self, where: str, values: Parameters) -> list[Change]:
+        sql = "SELECT number, task, at, actor, action, fields FROM task_changes WHERE list = ?"
+        found = self._tx.query(f"{sql} AND {where}", (self._list, *values))
+        return [
+            Change(n, str(id), datetime.fromtimestamp(at, UTC), who or None, what, json.loads(new))
+            for n, id, at, who, what, new in found
+        ]
+
+    def _select(self, where: str, values: Parameters) -> list[Stored]:
+        sql = f"SELECT {_columns(self._concat)} FROM tasks t WHERE list = ? AND {where}"
+        return [_stored(row) for row in self._tx.query(sql, (self._list, *values))]
+
+    def _unknown(self, id: str) -> UnknownTaskError:
+        last = self.last_id()
+        known = f"Its ids go from 1 to {last}." if last else "It is empty."
+        return UnknownTaskError(f"The list {self._list!r} has no task #{id}. {known}")
+
+
+@cache
+def _columns(concat: str) -> str:
+    # A blocker that is completed comes negated.
+    return f"""id, subject, description, status, owner, progress, metadata, version,
+        created_at, updated_at, started_at, finished_at, expires_at, token, lease,
+        (SELECT {concat}(CAST(task AS TEXT), ',') FROM task_edges
+            WHERE blocker = t.id AND list = t.list),
+        (SELECT {concat}(CAST(blocker * (2 * open - 1) AS TEXT), ',') FROM task_edges
+            WHERE task = t.id AND list = t.list)"""
+
+
+def _stored(row: Row) -> Stored:
+    id, subject, description, status, owner, progress, metadata, version = row[:8]
+    created, updated, started, finished, expires, token, lease, dependants, blockers = row[8:]
+    signed = sorted(map(int, blockers.split(",")), key=abs) if blockers else []
+    task = Task(
+        id=str(id),
+        subject=subject,
+        description=description,
+        status=Status(status),
+        owner=owner or None,
+        blocks=tuple(sorted(dependants.split(","), key=int)) if dependants else (),
+        blocked_by=tuple([str(abs(number)) for number in signed]),
+        waiting_on=tuple([str(number) for number in signed if number > 0]),
+        progress=progress,
+        metadata={} if metadata == "{}" else json.loads(metadata),
+        version=version,
+        created_at=datetime.fromtimestamp(created, UTC),
+        updated_at=datetime.fromtimestamp(updated, UTC),
+        started_at=_time(started),
+        finished_at=_time(finished),
+        expires_at=_time(expires),
+    )
+    return Stored(task, token, lease)
+
+
+def _time(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+
+
+def _marks(values: Sequence[object]) -> str:
+    return ", ".join("?" * len(values))
+
+
+def _filter(
+    statuses: Sequence[Status], owner: str | None, ready: bool | None
+) -> tuple[str, list[str]]:
+    conditions = [f"status IN ({_marks(statuses)})" if statuses else "1 = 0"]
+    values: list[str] = list(statuses)
+    if owner is not None:
+        conditions.append("owner = ?")
+        values.append(owner)
+    if ready is not None:
+        conditions.append(_READY if ready else f"NOT ({_READY})")
+    return " AND ".join(conditions), values
