@@ -1,0 +1,53 @@
+"""Discovered tools on disk, one file a server. Whatever goes wrong with it costs only a connect."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+
+from agentkit._files import replace_file
+from agentkit.mcp._definitions import Definition, logger, tidy_one
+from agentkit.mcp._spec import Address
+
+_VERSION = 1  # also in the path, so releases with different formats never touch each other's files
+MAX_FILE_BYTES = 64 * 2**20
+
+
+class Cache:
+    """Files are named by a hash of the address, and are replaced whole, so they need no lock."""
+
+    def __init__(self, root: str | os.PathLike[str] | None) -> None:
+        if root is None:
+            import platformdirs
+
+            root = platformdirs.user_cache_path("agentkit", appauthor=False) / "mcp"
+        self._folder = Path(root) / f"v{_VERSION}"
+
+    def read(self, address: Address) -> list[Definition] | None:
+        """The tools that the server had when it was last reached, if they are stored and whole."""
+        try:
+            with self._path(address).open("rb") as file:
+                stored = json.loads(file.read(MAX_FILE_BYTES))
+            return list(map(tidy_one, stored["tools"])) if stored["version"] == _VERSION else None
+        except (OSError, ValueError, LookupError, TypeError, RecursionError):
+            return None
+
+    def write(self, address: Address, tools: list[Definition]) -> None:
+        """Store the tools, if the disk allows."""
+        data = json.dumps({"version": _VERSION, "tools": tools}).encode()
+        try:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            replace_file(self._path(address), data, private=True, durable=False)
+        except OSError as error:
+            logger.warning("Discovered MCP tools could not be cached: %s", error)
+
+    def _path(self, address: Address) -> Path:
+        # `node server.js` is another server in another folder; `npx some-package` is not.
+        local = any(
+            not os.path.isabs(word) and os.path.exists(word)
+            for word in (address.command, *address.args)
+        )
+        cwd = address.cwd or (os.getcwd() if local else None)
+        identity = [address.transport, address.command, address.args, cwd, address.url]
+        text = json.dumps([*identity, sorted(address.values.items())])
+        return self._folder / f"{hashlib.sha256(text.encode()).hexdigest()}.json"

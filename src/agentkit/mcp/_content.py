@@ -1,0 +1,78 @@
+"""Between the protocol's results and ours."""
+
+import json
+from base64 import b64decode, b64encode
+from contextlib import suppress
+from typing import Any
+
+from mcp import types
+
+from agentkit.mcp._definitions import compact
+from agentkit.tools import ErrorKind, Image, ToolResult
+
+
+def from_mcp(answer: types.CallToolResult) -> ToolResult:
+    """The result of a server's answer. Its value is the structured content, or else the text."""
+    parts = [_part(block) for block in answer.content]
+    images = tuple(part for part in parts if isinstance(part, Image))
+    text = "\n".join(part for part in parts if isinstance(part, str))
+    structured = answer.structured_content
+    if not text and structured is not None:
+        text = compact(structured)
+    value = text if structured is None else structured
+    if answer.is_error:
+        text = text or "The tool failed, and its server gave no reason."
+        return ToolResult(text, error=ErrorKind.FAILED, value=structured, images=images)
+    return ToolResult(text, value=value, images=images)
+
+
+def _part(block: types.ContentBlock) -> str | Image:
+    match block:
+        case types.TextContent():
+            return block.text
+        case types.ImageContent() | types.AudioContent():
+            return _binary(block.data, block.mime_type, block.type)
+        case types.ResourceLink():
+            about = f": {block.description}" if block.description else ""
+            return f"[Resource {block.name} at {block.uri}{about}]"
+    resource = block.resource
+    if isinstance(resource, types.TextResourceContents):
+        return f"[Resource {resource.uri}]\n{resource.text}"
+    return _binary(resource.blob, resource.mime_type or "binary", f"Resource {resource.uri}")
+
+
+def _binary(encoded: str, media_type: str, what: str) -> str | Image:
+    try:
+        data = b64decode(f"{encoded}==")  # some servers leave the padding out
+    except ValueError:
+        return f"[Not shown: {what}, {media_type}, not valid base64]"
+    if media_type.startswith("image/"):
+        return Image(data, media_type)
+    if media_type.startswith("text/"):
+        return f"[{what}]\n{data.decode(errors='replace')}"
+    return f"[Not shown: {what}, {media_type}, {len(data)} bytes]"
+
+
+def to_mcp(result: ToolResult) -> types.CallToolResult:
+    """The answer for a client."""
+    text = result.text.encode(errors="replace").decode()
+    content: list[types.ContentBlock] = [
+        types.ImageContent(data=b64encode(image.data).decode(), mime_type=image.media_type)
+        for image in result.images
+    ]
+    if text or not content:
+        content.insert(0, types.TextContent(text=text))
+    return types.CallToolResult(
+        content=content, is_error=result.is_error, structured_content=_structured(result, text)
+    )
+
+
+def _structured(result: ToolResult, text: str) -> dict[str, Any] | None:
+    """Read from the text, since the value has been through neither the budget nor a redaction."""
+    if isinstance(result.value, str) or not text.startswith("{"):
+        return None
+    with suppress(ValueError, RecursionError):
+        structured: dict[str, Any] = json.loads(text)
+        types.CallToolResult(content=[], structured_content=structured).model_dump_json()
+        return structured
+    return None

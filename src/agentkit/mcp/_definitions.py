@@ -1,0 +1,120 @@
+"""Tool definitions as servers give them, made fit to use, and the flags that they earn. Pure."""
+
+import json
+import logging
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+Definition = dict[str, Any]
+
+MAX_SCHEMA_DEPTH = 100
+_HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
+_PROSE = frozenset({"description", "title", "default", "examples"})
+
+logger = logging.getLogger("agentkit.mcp")
+
+
+def tidy(entries: Iterable[object], server: str) -> list[Definition]:
+    """The usable definitions, each with only the keys that matter. An odd one costs only itself."""
+    definitions: dict[str, Definition] = {}
+    for entry in entries:
+        try:
+            definition = tidy_one(entry)
+        except ValueError as error:
+            logger.warning("MCP server %r: a tool is left out, as %s.", server, error)
+        else:
+            definitions.setdefault(definition["name"], definition)
+    return list(definitions.values())
+
+
+def tidy_one(entry: object) -> Definition:
+    """One definition. Raises `ValueError`, with the cause, if nothing can be made of it."""
+    name = entry.get("name") if isinstance(entry, Mapping) else None
+    if not (isinstance(entry, Mapping) and isinstance(name, str) and name.strip()):
+        raise ValueError("it has no name")
+    if not name.isprintable():
+        raise ValueError(f"its name {name[:100]!a} is not printable")
+    description = entry.get("description") or entry.get("title")
+    try:
+        definition = {
+            "name": name,
+            "description": _plain(description, 0) if isinstance(description, str) else "",
+            "inputSchema": object_schema(entry.get("inputSchema", entry.get("input_schema"))),
+        }
+    except ValueError as error:
+        raise ValueError(f"the schema of {name[:100]!r} {error}") from None
+    given = entry.get("annotations")
+    if isinstance(given, Mapping) and (
+        hints := {hint: given[hint] for hint in _HINTS if isinstance(given.get(hint), bool)}
+    ):
+        definition["annotations"] = hints
+    return definition
+
+
+def object_schema(given: object) -> dict[str, Any]:
+    """A copy with the root that the protocol demands. Clients refuse a whole list for less."""
+    schema: dict[str, Any] = _plain(given, 0) if isinstance(given, Mapping) else {}
+    schema["type"] = "object"
+    for key, kind in (("$schema", str), ("properties", dict), ("required", list)):
+        if not isinstance(schema.get(key), kind):
+            schema.pop(key, None)
+    for name, part in schema.get("properties", {}).items():
+        if not isinstance(part, dict):
+            schema["properties"][name] = {"not": {}} if part is False else {}
+    if "required" in schema:
+        schema["required"] = [name for name in schema["required"] if isinstance(name, str)]
+    return schema
+
+
+def _plain(value: object, depth: int) -> Any:
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode(errors="replace").decode()
+    if value is None or isinstance(value, int):
+        return value
+    if depth > MAX_SCHEMA_DEPTH:
+        raise ValueError(f"is nested more than {MAX_SCHEMA_DEPTH} levels deep")
+    if isinstance(value, Mapping):
+        return {
+            _plain(str(key), depth): _plain(item, depth + 1)
+            for key, item in value.items()
+            if not (isinstance(item, float) and not math.isfinite(item))  # as `maximum: Infinity`
+        }
+    if isinstance(value, list | tuple):
+        return [_plain(item, depth + 1) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    raise ValueError(f"holds a {type(value).__name__}, which is not JSON")
+
+
+def without_secrets(value: Any, hide: Callable[[str], str], prose: bool = False) -> Any:
+    """`value` with secrets hidden in its prose. Names and enums must stay as they are."""
+    if isinstance(value, dict):
+        return {
+            key: without_secrets(item, hide, key in _PROSE and not isinstance(item, dict))
+            for key, item in value.items()
+        }
+    if isinstance(value, list):
+        return [without_secrets(item, hide, prose) for item in value]
+    return hide(value) if prose and isinstance(value, str) else value
+
+
+def flags_of(
+    definition: Definition, trusted: bool, configured: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A tool is destructive, unless the config or a trusted server's hints say otherwise."""
+    hints = definition.get("annotations", {}) if trusted else {}
+    hinted = hints.get("readOnlyHint", False) and not configured.get("destructive")
+    read_only = configured.get("read_only", hinted) is True
+    return {
+        "read_only": read_only,
+        "concurrency_safe": read_only,
+        "destructive": not read_only and hints.get("destructiveHint", True),
+        "interrupt": "cancel",
+        **configured,
+    }
+
+
+def compact(value: object) -> str:
+    """`value` as JSON for a model."""
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))

@@ -1,0 +1,94 @@
+"""`<server>_call`: the tool of a server whose own tools are not known yet.
+
+It calls nothing itself. It names a call of `<server>__<tool>`, which then goes the whole way of a
+call, so no guard, flag or schema is passed by.
+"""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+import attrs
+
+from agentkit.mcp._definitions import compact
+from agentkit.mcp._spec import Spec
+from agentkit.session._flight import Flight, inside
+from agentkit.session._way import fly
+from agentkit.tools import Extension, Proceed, Tool, ToolCall, ToolContext, ToolResult, build_tool
+
+_SCHEMA = {
+    "type": "object",
+    "properties": {
+        "tool": {"type": "string", "description": "The tool's name. Leave it out to list them."},
+        "arguments": {"type": "object", "description": "The tool's arguments."},
+    },
+    "additionalProperties": False,
+}
+
+
+@attrs.frozen
+class _Forward:
+    name: str
+    arguments: Mapping[str, Any]
+
+
+def gateway(spec: Spec, discover: Callable[[], Awaitable[Mapping[str, Tool]]]) -> Tool:
+    """The tool. `discover` gives the server's tools by their own names, once they are known."""
+
+    async def handler(
+        context: ToolContext, tool: str = "", arguments: Mapping[str, Any] | None = None
+    ) -> ToolResult:
+        tools = await discover()
+        if tool:
+            prefix = f"{spec.prefix}__"
+            name = tool if tool not in tools and tool.startswith(prefix) else prefix + tool
+            return ToolResult(f"Call {name}.", value=_Forward(name, arguments or {}))
+        visible = [each for each in tools.values() if context.session._view._is_visible(each)]
+        if not visible:
+            return ToolResult("This server has no tools that you may use.", value=[])
+        lines = ["Call one of these by its name, or through this tool:", *map(describe, visible)]
+        return ToolResult("\n".join(lines), value=[each.name for each in visible])
+
+    shared = {key: spec.flags_for("").get(key) for key in ("defer", "owner_only", "tags")}
+    options: dict[str, Any] = {key: value for key, value in shared.items() if value is not None}
+    return build_tool(
+        handler,
+        name=f"{spec.prefix}_call",
+        description=(
+            f"Use the MCP server {spec.name!r}. Call this with no arguments to list its tools, "
+            "then with `tool` and `arguments` to call one."
+        ),
+        input_schema=_SCHEMA,
+        # What it leads to is judged apart. Not plain `True`, which clients would take as a promise.
+        read_only=lambda arguments: True,
+        interrupt="cancel",
+        source=f"mcp:{spec.name}",
+        **options,
+    )
+
+
+def describe(tool: Tool) -> str:
+    """All that a model needs to call a tool that is not in its list."""
+    return f"- {tool.name}: {tool.description}\n  arguments: {compact(tool.input_schema)}"
+
+
+class Forwarding(Extension):
+    """Makes the call that a gateway names.
+
+    A call from inside the tool would not do: without an approver, it could not wait for `resume`.
+    """
+
+    name = "mcp"
+
+    async def around(self, call: ToolCall, proceed: Proceed) -> ToolResult:
+        result = await proceed(call)
+        if not isinstance(forward := result.value, _Forward):
+            return result
+        current = inside.get()
+        assert current is not None
+        outer = current[0]
+        # In the same turn and under the same id, so that it can wait for approval in its stead.
+        target = ToolCall(forward.name, forward.arguments, outer.call.id)
+        inner = Flight(proceed.session, target, outer.turn)
+        result = await fly(inner)
+        outer.tool = inner.tool or outer.tool  # whose budget holds
+        return result

@@ -1,0 +1,193 @@
+"""One client of the server: its session, its approvals, and the news that it is owed.
+
+Before protocol 2026-07-28, a server asks its question in the middle of a call. From then on it
+answers that input is required, and the client calls again. So there the call waits in the session's
+state, and holds up no other.
+"""
+
+import math
+import os
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any
+
+import anyio
+from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
+from mcp import MCPError, types
+from mcp.server import ServerRequestContext
+from mcp.server.session import ServerSession
+from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
+from mcp.types import version as versions
+
+from agentkit.mcp._content import to_mcp
+from agentkit.mcp._definitions import Definition, compact
+from agentkit.mcp._listing import listing, unwrap
+from agentkit.session import ApprovalRequest, Decision, Session
+from agentkit.tools import ErrorKind, Progress, ToolResult
+from agentkit.tools._arguments import InvalidArguments
+
+Context = ServerRequestContext[Any, Any]
+
+MAX_WAITING = 100
+_QUESTION = "approval"
+_SHOWN_CHARS = 4_000
+_NO_FIELDS: dict[str, Any] = {"type": "object", "properties": {}}
+
+# The client's request that the running call answers.
+_serving: ContextVar[Context] = ContextVar("agentkit_mcp_request")
+
+
+def is_modern(context: Context) -> bool:
+    return context.protocol_version not in versions.HANDSHAKE_PROTOCOL_VERSIONS
+
+
+class Guest:
+    """Made at a client's first request.
+
+    Args:
+        new_session: Makes a session, given its `approve` and `on_progress`.
+    """
+
+    def __init__(self, context: Context, new_session: Callable[..., Session]) -> None:
+        modern = is_modern(context)
+        self.session = new_session(approve=None if modern else _ask_now, on_progress=self._report)
+        self.requests = 0  # now running, a stream of changes among them
+        self._bus = InMemorySubscriptionBus()
+        self.listen = ListenHandler(self._bus)
+        self._peer: ServerSession | None = None if modern else context.session
+        self._announced = listing(self.session)
+        self._asked: dict[str, tuple[str, str, object]] = {}  # call id, name and arguments
+        self._progress: dict[str, MemoryObjectSendStream[Progress]] = {}
+
+    def list_tools(self) -> list[Definition]:
+        self._announced = listing(self.session)
+        return self._announced
+
+    async def announce(self, context: Context | None = None) -> None:
+        """Tell the client if its list has changed, along with the answer to any `context`."""
+        if (current := listing(self.session)) == self._announced:
+            return
+        self._announced = current
+        if self._peer is None:
+            await self._bus.publish(ToolsListChanged())
+        elif context is not None:  # over HTTP, a client need not keep another stream open
+            notice = types.ToolListChangedNotification()
+            await context.session.send_notification(notice, context.request_id)
+        else:
+            with anyio.move_on_after(1):  # a client that does not read must not hold up the others
+                await self._peer.send_tool_list_changed()
+
+    async def call(
+        self, context: Context, params: types.CallToolRequestParams
+    ) -> types.CallToolResult | types.InputRequiredResult:
+        if params.request_state is None:
+            id = f"call_{os.urandom(8).hex()}"
+        else:
+            id, *asked = self._asked.get(params.request_state, ("",))
+            if asked != [params.name, params.arguments or {}]:
+                text = "No approval is waiting for this call. Make the call anew."
+                return to_mcp(ToolResult(text, error=ErrorKind.DENIED))
+            del self._asked[params.request_state]
+        self._progress[id], reports = anyio.create_memory_object_stream[Progress](math.inf)
+        token = _serving.set(context)
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(_pass_on, reports, context)
+                with self._progress[id]:
+                    outcome = await self._run(context, params, id)
+        finally:
+            del self._progress[id]
+            _serving.reset(token)
+        await self.announce(context)
+        if isinstance(outcome, ToolResult):
+            return to_mcp(outcome)
+        self._asked[outcome.id] = id, params.name, params.arguments or {}
+        form = types.ElicitRequestFormParams(message=_wording(outcome), requested_schema=_NO_FIELDS)
+        return types.InputRequiredResult(
+            input_requests={_QUESTION: types.ElicitRequest(params=form)}, request_state=outcome.id
+        )
+
+    async def _run(
+        self, context: Context, params: types.CallToolRequestParams, id: str
+    ) -> ToolResult | ApprovalRequest:
+        session = self.session
+        if params.request_state is not None:
+            answer = (params.input_responses or {}).get(_QUESTION)
+            (result,) = await session.resume({params.request_state: _decision(answer)})
+        else:
+            try:
+                name, arguments = unwrap(params.name, params.arguments or {})
+            except InvalidArguments as error:
+                return ToolResult(str(error), error=ErrorKind.INVALID_ARGUMENTS)
+            self._forget_unanswered()
+            result = await session.call(name, arguments, id=id)
+        request = next((each for each in session.pending() if each.call.id == id), None)
+        if result.error is not ErrorKind.NEEDS_APPROVAL or request is None:
+            return result
+        if _can_ask(context):
+            return request
+        return (await session.resume({request.id: _cannot_ask(request)}))[0]
+
+    def _report(self, progress: Progress) -> None:
+        if (sender := self._progress.get(progress.call_id)) is not None:
+            with suppress(anyio.ClosedResourceError):  # from a thread that outlived its call
+                sender.send_nowait(progress)
+
+    def _forget_unanswered(self) -> None:
+        for request in self.session.pending()[:-MAX_WAITING]:
+            self._asked.pop(request.id, None)
+            self.session._pending.take({request.id: False}, self.session.caller)
+
+
+async def _ask_now(request: ApprovalRequest) -> Decision:
+    context = _serving.get()
+    if not _can_ask(context):
+        return _cannot_ask(request)
+    try:
+        answer = await context.session.elicit_form(
+            _wording(request), _NO_FIELDS, context.request_id
+        )
+    except MCPError:
+        return _cannot_ask(request)
+    return _decision(answer)
+
+
+def _can_ask(context: Context) -> bool:
+    capabilities = context.session.client_capabilities
+    asking = None if capabilities is None else capabilities.elicitation
+    return asking is not None and (asking.form is not None or asking.url is None)
+
+
+def _decision(answer: object) -> Decision:
+    return Decision(isinstance(answer, types.ElicitResult) and answer.action == "accept")
+
+
+def _cannot_ask(request: ApprovalRequest) -> Decision:
+    return Decision(
+        False,
+        f"{request.reason} It needs approval, and this MCP client cannot ask for it. Tell the "
+        f"user to add {request.call.name!r} to permissions.allow in the server's config, with no "
+        "rule that asks for it, or to use a client that supports elicitation.",
+    )
+
+
+def _wording(request: ApprovalRequest) -> str:
+    """Each argument has its share of the room, so that a long one cannot push another out."""
+    arguments = request.call.arguments
+    assert isinstance(arguments, Mapping)
+    share = max(_SHOWN_CHARS // max(len(arguments), 1), 100)
+    lines = [f"Allow {request.call.name}? {request.reason}"]
+    for name, value in arguments.items():
+        text = f"{compact(name)}: {compact(value)}"
+        more = f"… ({len(text) - share} more characters)" if len(text) > share else ""
+        lines.append(text[:share] + more)
+    return "\n".join(lines)
+
+
+async def _pass_on(reports: MemoryObjectReceiveStream[Progress], context: Context) -> None:
+    done = 0.0
+    async with reports:
+        async for report in reports:
+            done = done + 1 if report.done is None else report.done  # the protocol needs a number
+            await context.session.report_progress(done, report.total, report.message or None)

@@ -1,0 +1,93 @@
+"""All that one config describes, put together as the commands need it."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from agentkit.catalog import Catalog
+from agentkit.config import Config, ConfigPermissions, watch_config
+from agentkit.config._edit import write_back
+from agentkit.errors import AgentKitError
+from agentkit.mcp._definitions import logger
+from agentkit.mcp._sections import ADAPTER_SETTINGS, Entries, adapter_entries, find_entries
+from agentkit.mcp._servers import McpServers
+from agentkit.mcp._spec import FLAGS
+from agentkit.plugins import PluginHost
+from agentkit.tools import Check, Extension, Tool, Verdict
+
+
+class AllServers(McpServers):
+    """The servers of a config, with those in the settings of `mcp-adapter`."""
+
+    def _find(self, data: object, *, whole: bool) -> Entries:
+        return find_entries(data, whole=True) | adapter_entries(data)
+
+
+class _OtherServers(McpServers):
+    """The servers of a config that `mcp-adapter` does not offer."""
+
+    def _find(self, data: Any, *, whole: bool) -> Entries:
+        entry = data
+        for key in ADAPTER_SETTINGS[:-1]:
+            entry = entry.get(key) if isinstance(entry, dict) else None
+        enabled = isinstance(entry, dict) and entry.get("enabled") is True
+        return {} if enabled and not adapter_entries(data) else find_entries(data, whole=True)
+
+
+class _Rules(ConfigPermissions):
+    """Without a `permissions` key it abstains, so only destructive calls ask."""
+
+    def guard(self, check: Check) -> Verdict | None:
+        return super().guard(check) if self._config.data.get("permissions") else None
+
+
+class Offering(Extension):
+    """Tools that a client sees from the start."""
+
+    def __init__(self, tools: Sequence[Tool]) -> None:
+        self._tools = tools
+
+    def tools(self) -> Sequence[Tool]:
+        return self._tools
+
+
+@asynccontextmanager
+async def hosting(config: Config) -> AsyncIterator[Catalog]:
+    """A catalog with the config's permissions, plugins and servers, which follows its files."""
+    catalog, rules = Catalog(), _Rules(config)
+    catalog.use(rules)
+    servers = _OtherServers(catalog, config)
+
+    async def follow() -> None:
+        async for change in watch_config(config):
+            try:
+                await host.update(change.config)
+            except AgentKitError as error:
+                logger.warning("The plugins stay as they were. %s", error)
+
+    async with rules, servers, PluginHost(catalog, config) as host:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(follow)
+            yield catalog
+            tasks.cancel_scope.cancel()
+
+
+def write_tools(servers: McpServers, config: Config, name: str) -> Path:
+    """Put a server's discovered tools in its file. The flags and globs under `tools` stay."""
+    route, entry = servers._find(config.data, whole=True)[name]
+    key = tuple(map(str, route))
+    if isinstance(route[-1], int) and config.get((*key[:-1], name)) is not None:
+        key = (*key[:-1], name)  # a list of servers is kept by name
+    before = entry.get("tools") or []  # type: ignore[attr-defined]
+    globs = [each for each in before if isinstance(each, str)]
+    flags = {
+        each["name"]: {flag: each[flag] for flag in FLAGS if flag in each}
+        for each in before
+        if not isinstance(each, str)
+    }
+    found = servers._servers[name].definitions
+    tools = [definition | flags.get(definition["name"], {}) for definition in found]
+    return write_back(config, (*key, "tools"), [*globs, *tools])

@@ -1,0 +1,158 @@
+"""The two streams that the SDK's client runs on, for each transport, and what they witnessed."""
+
+import json
+import os
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any, Self
+
+import anyio
+import httpx2
+from mcp import types
+from mcp.client.sse import sse_client
+from mcp.client.stdio import StdioServerParameters, get_default_environment, stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.message import SessionMessage
+
+from agentkit.mcp._definitions import tidy
+from agentkit.mcp._process import MAX_MESSAGE_BYTES, Child, run_child
+from agentkit.mcp._spec import Address
+
+_KEPT_BYTES = 2**16
+_SHOWN_CHARS = 2_000
+# The SDK passes on little more than the path and the home. None of these is a secret either.
+_INHERITED = ("LANG", "LC_ALL", "TMPDIR", "TZ", "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS")
+
+
+class Link:
+    """One connection's transport. It is itself both of the streams.
+
+    Attributes:
+        child: The server's process, if we run it on pipes of our own.
+        status: The HTTP status of the latest message, if that was a refusal.
+    """
+
+    _receive: Callable[[], Awaitable[SessionMessage | Exception]]
+    send: Callable[[SessionMessage], Awaitable[None]]
+
+    def __init__(self, name: str, address: Address, ended: Callable[[], object]) -> None:
+        self.child: Child | None = None
+        self.status: int | None = None
+        self._name = name
+        self._address = address
+        self._ended = ended
+        self._output = bytearray()
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[tuple[Any, Any]]:
+        """The transport, as `mcp.Client` takes it."""
+        address = self._address
+        async with AsyncExitStack() as stack:
+            if address.transport == "stdio" and sys.platform != "win32":
+                command = [address.command, *address.args]
+                self.child = await stack.enter_async_context(
+                    run_child(command, self._env(), address.cwd, self._keep, self._ended)
+                )
+                self._receive, self.send = self._read_child, self._write_child
+            else:
+                reader, writer = await self._sdk_streams(stack)
+                self._receive, self.send = reader.receive, writer.send
+            yield self, self
+
+    def last_words(self) -> str:
+        """How the server ended, as far as is known, without secrets."""
+        notes = [] if self.status is None else [f"It answered HTTP {self.status}."]
+        if self.status in (401, 403):
+            notes.append('Check its "headers".')
+        if self.child is not None and (code := self.child.process.returncode):
+            notes.append(f"It exited with code {code}." if code > 0 else f"It got signal {-code}.")
+        output = self._address.secrets.hide(self._output.decode(errors="replace")).strip()
+        if output:
+            notes.append(f"Its stderr ends:\n{output[-_SHOWN_CHARS:]}")
+        return " ".join(notes)
+
+    async def _sdk_streams(self, stack: AsyncExitStack) -> tuple[Any, Any]:
+        address = self._address
+        streams: Any
+        if address.transport == "stdio":  # on Windows, where the SDK ends the tree with a job
+            streams = stdio_client(
+                StdioServerParameters(
+                    command=address.command, args=[*address.args], env=self._env(), cwd=address.cwd
+                )
+            )
+        elif address.transport == "sse":
+            streams = sse_client(
+                address.url,
+                httpx_client_factory=lambda *args, **options: self._http_client(),
+                max_sse_event_size=MAX_MESSAGE_BYTES,
+            )
+        else:
+            streams = streamable_http_client(
+                address.url,
+                http_client=await stack.enter_async_context(self._http_client()),
+                max_sse_event_size=MAX_MESSAGE_BYTES,
+                keep_open_on_network_error=True,
+            )
+        opened: tuple[Any, Any] = await stack.enter_async_context(streams)
+        return opened
+
+    def _http_client(self) -> httpx2.AsyncClient:
+        async def note(response: httpx2.Response) -> None:
+            if response.request.method == "POST" or self._address.transport == "sse":
+                self.status = response.status_code if response.is_error else None
+
+        return httpx2.AsyncClient(
+            headers=dict(self._address.values), timeout=None, event_hooks={"response": [note]}
+        )
+
+    def _env(self) -> dict[str, str]:
+        inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        return {**get_default_environment(), **inherited, **self._address.values}
+
+    def _keep(self, output: bytes) -> None:
+        self._output += output
+        del self._output[:-_KEPT_BYTES]
+
+    async def _write_child(self, item: SessionMessage) -> None:
+        assert self.child is not None
+        text = item.message.model_dump_json(by_alias=True, exclude_unset=True)
+        self.child.write(f"{text}\n".encode())
+
+    async def _read_child(self) -> SessionMessage:
+        assert self.child is not None
+        adapter = types.jsonrpc_message_adapter
+        while (line := await self.child.read_line()) is not None:
+            try:
+                # Not pydantic's parser: a lone surrogate or a deep schema would cost the message.
+                data = json.loads(line.decode("utf-8-sig", "replace"))
+                return SessionMessage(adapter.validate_python(data, by_name=False))
+            except (ValueError, RecursionError):
+                self._keep(line + b"\n")  # many servers log to the wrong stream
+        raise anyio.EndOfStream
+
+    async def __anext__(self) -> SessionMessage | Exception:
+        try:
+            item = await self._receive()
+        except (anyio.EndOfStream, anyio.ClosedResourceError, ValueError) as error:
+            if isinstance(error, ValueError):
+                self._keep(f"\n({error})".encode())
+            self._ended()
+            raise StopAsyncIteration from None
+        if isinstance(item, SessionMessage) and isinstance(item.message, types.JSONRPCResponse):
+            # The SDK refuses a whole answer for one fault in it.
+            result = item.message.result
+            if isinstance(result.get("tools"), list):
+                result["tools"] = tidy(result["tools"], self._name)
+            elif "structuredContent" in result:
+                result.setdefault("content", [])
+        return item
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *failure: object) -> None:
+        """The streams close with `opened`."""

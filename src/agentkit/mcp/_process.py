@@ -1,0 +1,191 @@
+"""A server's process on POSIX: lines in, lines out, and an end that takes its descendants along.
+
+The SDK's transport lets a launcher's children survive a clean close, and cannot tell whether a
+request was read before a crash. Pipes of our own give both.
+"""
+
+import os
+import signal
+import struct
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, asynccontextmanager, suppress
+
+import anyio
+from anyio.abc import Process
+
+MAX_MESSAGE_BYTES = 64 * 2**20
+_CHUNK_BYTES = 2**16
+_GRACE_SECONDS = 1.0
+
+
+class Child:
+    """The running process.
+
+    Attributes:
+        queued: How many bytes were handed to `write`.
+        consumed: Once it has ended, the most bytes that it can have read.
+        patient: Whether it may end by itself, when its input closes, before it is signalled.
+    """
+
+    def __init__(self, process: Process, stdin: int, stdout: int) -> None:
+        self.process = process
+        self.queued = 0
+        self.consumed = 0
+        self.patient = False
+        self._stdin = stdin
+        self._stdout = stdout
+        self._unsent = bytearray()
+        self._backlog = anyio.Event()
+        self._received = bytearray()
+        self._at_end = False
+        self._broken = False
+
+    def write(self, data: bytes) -> None:
+        """Queue `data`. It never waits, so no cancellation can leave half a message behind."""
+        self.queued += len(data)
+        self._unsent += data
+        self._flush()
+        if self._unsent:
+            self._backlog.set()
+
+    async def read_line(self) -> bytes | None:
+        """The next line of output, or `None` at its end. Raises `ValueError` for an endless one."""
+        received, searched = self._received, 0
+        while (end := received.find(b"\n", searched)) < 0:
+            if (searched := len(received)) > MAX_MESSAGE_BYTES:
+                raise ValueError(f"a message is larger than {MAX_MESSAGE_BYTES // 2**20} MiB")
+            if not (chunk := await _read(self._stdout)):
+                self._at_end = True
+                return None
+            received += chunk
+        line = bytes(received[:end])
+        del received[: end + 1]
+        return line
+
+    def _flush(self) -> None:
+        try:
+            del self._unsent[: os.write(self._stdin, self._unsent)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._broken = True
+
+    async def _keep_flushing(self, ended: Callable[[], object]) -> None:
+        while not self._broken:
+            await self._backlog.wait()
+            self._backlog = anyio.Event()
+            while self._unsent and not self._broken:
+                await anyio.wait_writable(self._stdin)
+                self._flush()
+        ended()
+
+    async def _watch(self, ended: Callable[[], object]) -> None:
+        # What it left running may hold the output open. Its last answer must still be read.
+        await self.process.wait()
+        self._signal(signal.SIGKILL)
+        await anyio.sleep(_GRACE_SECONDS)
+        ended()
+
+    async def _stop(self, close_stdin: Callable[[], object]) -> None:
+        self.consumed = self.queued - len(self._unsent)
+        crashed = self._at_end or self._broken or self.process.returncode is not None
+        if self.patient and not crashed:
+            close_stdin()
+        if self.patient or crashed:
+            with anyio.move_on_after(2 * _GRACE_SECONDS if not crashed else _GRACE_SECONDS):
+                await _drain(self._stdout, lambda chunk: None)
+                await self.process.wait()
+        with anyio.move_on_after(_GRACE_SECONDS):
+            self._signal(signal.SIGTERM)
+            await self.process.wait()
+            while self._signal(0):  # noqa: ASYNC110 - nothing announces the end of a group
+                await anyio.sleep(0.01)
+        self._signal(signal.SIGKILL)
+        with anyio.move_on_after(5 * _GRACE_SECONDS):
+            await self.process.wait()
+        if crashed:
+            self.consumed -= _unread(self._stdin)
+
+    def _signal(self, number: int) -> bool:
+        try:
+            os.killpg(self.process.pid, number)
+        except OSError:
+            return False
+        return True
+
+
+@asynccontextmanager
+async def run_child(
+    command: list[str],
+    env: dict[str, str],
+    cwd: str | None,
+    on_stderr: Callable[[bytes], object],
+    ended: Callable[[], object],
+) -> AsyncIterator[Child]:
+    """Run `command` in a process group of its own. `ended` is called if it can no longer answer."""
+    with ExitStack() as ours, ExitStack() as our_stdin:
+        with ExitStack() as theirs:
+            their_stdin, stdin = _pipe(theirs, our_stdin)
+            stdout, their_stdout = _pipe(ours, theirs)
+            stderr, their_stderr = _pipe(ours, theirs)
+            for descriptor in (stdin, stdout, stderr):
+                os.set_blocking(descriptor, False)
+            with anyio.CancelScope(shield=True):
+                process = await anyio.open_process(
+                    command,
+                    stdin=their_stdin,
+                    stdout=their_stdout,
+                    stderr=their_stderr,
+                    env=env,
+                    cwd=cwd,
+                    start_new_session=True,
+                )
+        child = Child(process, stdin, stdout)
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(_drain, stderr, on_stderr)
+                tasks.start_soon(child._keep_flushing, ended)
+                tasks.start_soon(child._watch, ended)
+                yield child
+                tasks.cancel_scope.cancel()
+        finally:
+            try:
+                with anyio.CancelScope(shield=True):
+                    async with anyio.create_task_group() as tasks:
+                        tasks.start_soon(_drain, stderr, on_stderr)
+                        await child._stop(our_stdin.close)
+                        tasks.cancel_scope.deadline = anyio.current_time() + _GRACE_SECONDS
+            except BaseException:  # asyncio's own cancellation, which no shield stops
+                child._signal(signal.SIGKILL)
+                raise
+
+
+def _pipe(reader: ExitStack, writer: ExitStack) -> tuple[int, int]:
+    """A pipe whose two ends close with the two stacks."""
+    ends = os.pipe()
+    reader.callback(os.close, ends[0])
+    writer.callback(os.close, ends[1])
+    return ends
+
+
+async def _read(descriptor: int) -> bytes:
+    while True:
+        await anyio.wait_readable(descriptor)
+        with suppress(BlockingIOError):
+            return os.read(descriptor, _CHUNK_BYTES)
+
+
+async def _drain(descriptor: int, take: Callable[[bytes], object]) -> None:
+    while chunk := await _read(descriptor):
+        take(chunk)
+
+
+def _unread(descriptor: int) -> int:
+    """The bytes left in a pipe. A system that will not say gives 0, so they count as read."""
+    import fcntl
+    import termios
+
+    try:
+        return int(struct.unpack("i", fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)))[0])
+    except OSError:
+        return 0

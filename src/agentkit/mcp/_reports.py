@@ -1,0 +1,36 @@
+"""What the host is told about its servers."""
+
+from typing import Literal
+
+import attrs
+
+from agentkit.errors import AgentKitError
+
+Origin = Literal["config", "cache", "server", "none"]
+
+
+class McpError(AgentKitError):
+    """A server is configured wrongly or cannot be reached, or serving cannot start."""
+
+
+@attrs.frozen(kw_only=True)
+class ServerStatus:
+    """One configured server. It holds no secret.
+
+    Attributes:
+        name: Its name in the config.
+        target: Its command without the arguments, or its URL up to the port.
+        trusted: Whether its hints may loosen its tools' flags.
+        connected: Whether a connection is open now.
+        tools: The names of its tools in the catalog.
+        origin: Where the list of tools came from.
+        error: Why it could not be reached when that was last tried.
+    """
+
+    name: str
+    target: str
+    trusted: bool
+    connected: bool
+    tools: tuple[str, ...]
+    origin: Origin
+    error: str | None

@@ -1,0 +1,81 @@
+"""Finds the servers in a config, wherever its host keeps them. Pure."""
+
+from collections.abc import Iterator, Mapping
+
+from agentkit.config._keys import SERVER_TABLES
+from agentkit.mcp._reports import McpError
+from agentkit.mcp._spec import URL_KEYS, Expand, Spec, read_spec
+
+Route = tuple[str | int, ...]
+Entries = dict[str, tuple[Route, object]]  # by name: the keys that lead to an entry, and the entry
+
+ADAPTER_SETTINGS = ("plugins", "entries", "mcp-adapter", "config")
+
+
+def read_specs(entries: Entries, expand: Expand) -> dict[str, Spec]:
+    """The settings of the servers that are enabled, by name."""
+    specs: dict[str, Spec] = {}
+    for name, (_, entry) in entries.items():
+        spec = read_spec(name, entry, expand)
+        if spec is not None and (other := specs.setdefault(spec.prefix, spec)) is not spec:
+            raise McpError(
+                f"The MCP servers {other.name!r} and {name!r} would both name their tools "
+                f"{spec.prefix}__<tool>. Rename one of them."
+            )
+    return {spec.name: spec for spec in specs.values()}
+
+
+def find_entries(data: object, *, whole: bool) -> Entries:
+    """The servers in the sections of `data`. Unless it is a `whole` config, it may be a section."""
+    sections = list(_sections(data))
+    entries: Entries = {}
+    for route, section in sections or ([] if whole else [((), data)]):
+        for name, key, entry in _entries(section, ".".join(map(str, route)) or "The MCP servers"):
+            if name in entries and entries[name][1] != entry:
+                raise McpError(f"Two MCP servers are named {name!r}. Rename or remove one.")
+            entries.setdefault(name, ((*route, key), entry))
+    return entries
+
+
+def adapter_entries(data: object) -> Entries:
+    """The servers in the settings of the plugin `mcp-adapter`."""
+    for key in ADAPTER_SETTINGS:
+        data = data.get(key) if isinstance(data, Mapping) else None
+    found = find_entries(data, whole=True)
+    return {name: ((*ADAPTER_SETTINGS, *route), entry) for name, (route, entry) in found.items()}
+
+
+def _sections(data: object) -> Iterator[tuple[Route, object]]:
+    for route in SERVER_TABLES:
+        value = data
+        for key in route:
+            if not isinstance(value, Mapping) or key not in value or _is_server(value[key]):
+                break
+            value = value[key]
+        else:
+            yield route, value
+
+
+def _is_server(value: object) -> bool:
+    """A server may itself be named "servers" or "mcp"."""
+    return isinstance(value, Mapping) and any(
+        isinstance(value.get(key), str) for key in ("command", *URL_KEYS)
+    )
+
+
+def _entries(section: object, where: str) -> Iterator[tuple[str, str | int, object]]:
+    if isinstance(section, Mapping):
+        for key, entry in section.items():
+            if entry is not None:
+                yield str(key), key, entry
+    elif isinstance(section, list | tuple):
+        for index, entry in enumerate(section):
+            name = entry.get("name") if isinstance(entry, Mapping) else None
+            if not isinstance(name, str | int) or name == "":
+                raise McpError(f'{where}: entry {index + 1} of the list needs a "name".')
+            yield str(name), index, entry
+    elif section is not None:
+        raise McpError(
+            f'{where} must be a mapping by name, or a list with "name" in each entry, '
+            f"not a {type(section).__name__}."
+        )

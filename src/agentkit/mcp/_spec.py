@@ -1,0 +1,270 @@
+"""One server's settings, read from what people write for MCP hosts."""
+
+import hashlib
+import math
+import os
+import re
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+import attrs
+
+from agentkit._names import glob_matcher, nearest
+from agentkit.errors import AgentKitError, DefinitionError
+from agentkit.mcp._definitions import Definition, logger, tidy_one
+from agentkit.mcp._reports import McpError
+from agentkit.mcp._secrets import Secrets
+from agentkit.tools import build_tool
+
+Transport = Literal["stdio", "http", "sse"]
+Expand = Callable[[str], str]
+
+_SERVER_FLAGS = ("defer", "owner_only", "tags", "max_result_chars", "interrupt")
+FLAGS = (*_SERVER_FLAGS, "read_only", "concurrency_safe", "destructive", "timeout", "search_hint")
+_SECONDS = {"timeout": 300.0, "connect_timeout": 60.0, "idle_timeout": 300.0}
+_TRANSPORTS: dict[str, Transport] = {
+    "stdio": "stdio",
+    "local": "stdio",
+    "http": "http",
+    "streamablehttp": "http",
+    "sse": "sse",
+}
+URL_KEYS = ("url", "serverUrl", "httpUrl")
+_KEYS = (
+    *("name", "type", "transport", "command", "args", "env", "cwd", *URL_KEYS, "headers"),
+    *("trusted", "disabled", "enabled", "tools", "includeTools", "excludeTools", "disabledTools"),
+    *("flags", *FLAGS, *_SECONDS),
+)
+
+
+@attrs.frozen(slots=False, repr=False)
+class Address:
+    """How a server is reached. While this stays the same, so does its connection.
+
+    Attributes:
+        values: The `env` of a command, or the headers for a URL.
+        problem: Why it cannot be reached as it is written, such as a variable that is not set.
+    """
+
+    transport: Transport
+    command: str = ""
+    args: tuple[str, ...] = ()
+    cwd: str | None = None
+    url: str = ""
+    values: Mapping[str, str] = attrs.field(factory=dict, hash=False)
+    problem: str | None = None
+
+    @cached_property
+    def secrets(self) -> Secrets:
+        return Secrets(self.args, self.values, self.url, os.environ)
+
+    @property
+    def target(self) -> str:
+        """The part that may be shown."""
+        if self.transport == "stdio":
+            return self.secrets.hide(self.command)
+        origin = re.match(r"(\w+://)(?:[^/?#]*@)?([^/?#]*)", self.url)
+        return origin[1] + origin[2] if origin else "a URL"
+
+
+@attrs.frozen(repr=False)
+class Spec:
+    """A server's settings.
+
+    Attributes:
+        prefix: The name as it stands in the names of tools.
+        tools: The definitions that the config gives.
+        flags: Globs on the server's own tool names, each with flags. A later one wins.
+    """
+
+    name: str
+    prefix: str
+    address: Address
+    trusted: bool
+    tools: list[Definition]
+    include: list[str]
+    exclude: list[str]
+    flags: list[tuple[str, dict[str, Any]]]
+    timeout: float
+    connect_timeout: float
+    idle_timeout: float
+
+    def offers(self, tool: str) -> bool:
+        return bool(glob_matcher(self.include)(tool)) and not glob_matcher(self.exclude)(tool)
+
+    def flags_for(self, tool: str) -> dict[str, Any]:
+        matching = (flags for glob, flags in self.flags if glob_matcher([glob])(tool))
+        return {key: value for flags in matching for key, value in flags.items()}
+
+
+def legal_prefix(name: str) -> str:
+    """`name` in the letters that every provider takes, and without the `__` that ends it."""
+    prefix = re.sub(r"[^A-Za-z0-9-]+", "_", name).strip("_")
+    if prefix and name.isascii():
+        return prefix
+    digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:6]
+    return f"{prefix or 'server'}_{digest}"
+
+
+def read_spec(name: str, entry: object, expand: Expand) -> Spec | None:
+    """The settings in `entry`, or `None` if it is disabled. No message quotes a value."""
+    try:
+        if not isinstance(entry, Mapping):
+            raise ValueError('it must be a mapping with "command" or "url"')
+        given = {key: value for key, value in entry.items() if value is not None}
+        if _switch(given, "disabled", False) or not _switch(given, "enabled", True):
+            return None
+        for key in given.keys() - _KEYS:  # other hosts have keys of their own
+            if key == "envFile":
+                logger.warning('MCP server %r: "envFile" is not read. Use "env".', name)
+            elif (similar := nearest(str(key), _KEYS, 1)) and abs(len(similar[0]) - len(key)) < 3:
+                logger.warning("MCP server %r: %r is ignored. Is it %r?", name, key, similar[0])
+        tools, globs, flags = _tools(given)
+        return Spec(
+            name,
+            legal_prefix(name),
+            _address(given, expand),
+            _switch(given, "trusted", False),
+            tools,
+            globs + _texts(given, "includeTools") if globs or "includeTools" in given else ["*"],
+            _texts(given, "excludeTools") + _texts(given, "disabledTools"),
+            flags,
+            *(_seconds(given, key) for key in _SECONDS),
+        )
+    except ValueError as error:
+        raise McpError(f"MCP server {name!r}: {str(error).rstrip('.')}.") from None
+
+
+def _address(given: Mapping[str, Any], expand: Expand) -> Address:
+    problems = []
+
+    def expanded(text: str) -> str:
+        try:
+            return expand(text)
+        except AgentKitError as error:
+            problems.append(str(error))
+            return text
+
+    url = next((_text(given[key], key) for key in URL_KEYS if key in given), "")
+    command = _text(given.get("command", ""), "command")
+    transport = _transport(given, command, url)
+    key = "env" if transport == "stdio" else "headers"
+    pairs = given.get(key, {})
+    if not isinstance(pairs, Mapping):
+        raise ValueError(f'"{key}" must be a mapping of names to text')
+    values = {
+        str(name): expanded(_text(value, f"{key}.{name}"))
+        for name, value in pairs.items()
+        if value is not None
+    }
+    if transport == "stdio":
+        command = os.path.expanduser(expanded(command))
+        args = tuple(map(expanded, _texts(given, "args")))
+        cwd = os.path.expanduser(expanded(_text(given.get("cwd", ""), "cwd")))
+        address = Address(transport, command, args, (cwd and os.path.abspath(cwd)) or None)
+    else:
+        address = Address(transport, url=expanded(url).strip())
+        values = {name: value.strip() for name, value in values.items()}
+        if not problems:
+            _check_request(address.url, values)
+    return attrs.evolve(address, values=values, problem=problems[0] if problems else None)
+
+
+def _transport(given: Mapping[str, Any], command: str, url: str) -> Transport:
+    named = given.get("type", given.get("transport"))
+    if named is None:
+        if bool(command) == bool(url):
+            raise ValueError(f'give "command" or "url"{", not both" if url else ""}')
+        return "stdio" if command else "sse" if re.match(r"[^?]*/sse/?(\?|$)", url) else "http"
+    transport = _TRANSPORTS.get(re.sub(r"[-_]", "", str(named).lower()))
+    if transport is None:
+        raise ValueError('"type" must be "stdio", "http" or "sse"')
+    if not (command if transport == "stdio" else url):
+        raise ValueError(f'its type needs "{"command" if transport == "stdio" else "url"}"')
+    return transport
+
+
+def _check_request(url: str, headers: Mapping[str, str]) -> None:
+    """The HTTP library would refuse these too, but with the secret in its message."""
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or not url.isprintable():
+        raise ValueError('"url" must be an http:// or https:// URL')
+    for name, value in headers.items():
+        if not (value.isascii() and value.isprintable()):
+            raise ValueError(f'"headers.{name}" must be one line of ASCII text')
+
+
+def _tools(
+    given: Mapping[str, Any],
+) -> tuple[list[Definition], list[str], list[tuple[str, dict[str, Any]]]]:
+    """The definitions and the name globs under `tools`, and the flags from every place."""
+    entries, by_glob = given.get("tools", []), given.get("flags", {})
+    if not isinstance(entries, list | tuple):
+        raise ValueError('"tools" must be a list of definitions. Set flags under "flags"')
+    if not isinstance(by_glob, Mapping):
+        raise ValueError('"flags" must map tool names to flags')
+    # The server's own `timeout` leaves out the time to connect, so it is not a tool's flag.
+    flags = [("*", {key: given[key] for key in FLAGS if key in given and key != "timeout"})]
+    flags += [(str(glob), chosen) for glob, chosen in by_glob.items()]
+    definitions: dict[str, Definition] = {}
+    for number, entry in enumerate(entries, 1):
+        if not isinstance(entry, str):
+            try:
+                definition = tidy_one(entry)
+            except ValueError as error:
+                raise ValueError(f'entry {number} of "tools" is unusable, as {error}') from None
+            if definitions.setdefault(definition["name"], definition) != definition:
+                raise ValueError(f'"tools" defines {definition["name"]!r} twice')
+            flags.append((definition["name"], {key: entry[key] for key in FLAGS if key in entry}))
+    checked = [(glob, _flags(glob, chosen)) for glob, chosen in flags if chosen != {}]
+    return list(definitions.values()), [each for each in entries if isinstance(each, str)], checked
+
+
+def _flags(glob: str, flags: object) -> dict[str, Any]:
+    if not isinstance(flags, Mapping):
+        raise ValueError(f"the flags of {glob!r} must be a mapping, such as {{read_only: true}}")
+    for key in flags.keys() - FLAGS:
+        known = nearest(str(key), FLAGS, 1) or FLAGS
+        raise ValueError(f"{glob!r} has no flag {key!r}; use {', '.join(known)}")
+    if not isinstance(flags.get("tags", ""), str):
+        _texts(flags, "tags")
+    try:
+        build_tool(lambda: None, name=glob or "*", input_schema={"type": "object"}, **flags)
+    except DefinitionError as error:
+        raise ValueError(str(error)) from None
+    return dict(flags)
+
+
+def _text(value: object, key: str) -> str:
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if not isinstance(value, str | int | float | os.PathLike) or "\0" in str(value):
+        raise ValueError(f'"{key}" must be text')
+    return str(value)
+
+
+def _texts(given: Mapping[str, Any], key: str) -> list[str]:
+    values = given.get(key, [])
+    if not isinstance(values, list | tuple):
+        raise ValueError(f'"{key}" must be a list')
+    return [_text(value, f"{key}.{index}") for index, value in enumerate(values)]
+
+
+def _switch(given: Mapping[str, Any], key: str, default: bool) -> bool:
+    value = given.get(key, default)
+    if not isinstance(value, bool):
+        raise ValueError(f'"{key}" must be true or false')
+    return value
+
+
+def _seconds(given: Mapping[str, Any], key: str) -> float:
+    value = given.get(key, _SECONDS[key])
+    if type(value) not in (int, float) or not value > 0:
+        raise ValueError(f'"{key}" must be a positive number of seconds')
+    return float(value) if value < 1e9 else math.inf
