@@ -1,4 +1,4 @@
-"""Plugins: `register(api)` and a manifest, loaded into a catalog and kept current with the config."""
+"""Plugins: `register(api)` and a manifest, kept in step with the config."""
 
 from agentkit.plugins._api import PluginApi
 from agentkit.plugins._host import PluginHost

@@ -5,17 +5,16 @@ import logging
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agentkit._names import as_names
 from agentkit.catalog import Catalog, require_tool
+from agentkit.config import Config
+from agentkit.config._keys import Route, as_route
 from agentkit.plugins._reports import PluginError
 from agentkit.plugins._service import Service
 from agentkit.plugins._share import Item
 from agentkit.tools import Extension, Tool
-
-if TYPE_CHECKING:
-    from agentkit.config import Config
 
 
 class PluginApi:
@@ -29,7 +28,7 @@ class PluginApi:
     """
 
     def __init__(
-        self, id: str, config: Mapping[str, Any], host_config: "Config", data_dir: Path
+        self, id: str, config: Mapping[str, Any], host_config: Config, data_dir: Path
     ) -> None:
         self.id = id
         self.config = config
@@ -38,7 +37,7 @@ class PluginApi:
         self._data_dir = data_dir
         self._catalog = OwnCatalog(id)
         self._services: list[Service] = []
-        self._reloads: dict[str, bool] = {}
+        self._reloads: dict[Route, bool] = {}
 
     @property
     def data_dir(self) -> Path:
@@ -88,7 +87,7 @@ class PluginApi:
             for prefix in as_names(names):
                 if not isinstance(prefix, str) or not prefix.strip("."):
                     raise PluginError(f"The prefix {prefix!r} is not a dotted key, such as 'a.b'.")
-                self._reloads[prefix.strip(".")] = reloads
+                self._reloads[as_route(prefix.strip("."))] = reloads
 
     def _require_open(self, method: str) -> None:
         if not self._catalog.registering:

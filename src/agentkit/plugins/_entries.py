@@ -1,14 +1,17 @@
-"""Reads the `plugins` section of a config, and tells which changes concern a plugin. Pure."""
+"""Reads the `plugins` section of a config, and tells which changes concern a plugin."""
 
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import attrs
 
 from agentkit._names import nearest
+from agentkit.config import Config
+from agentkit.config._config import changed_keys
+from agentkit.config._keys import Route, as_route, dotted, is_under
 from agentkit.plugins._reports import PluginError
-
-_ABSENT = object()
 
 
 @attrs.frozen
@@ -21,16 +24,17 @@ class Entry:
     problem: str = ""
 
 
-def read_section(data: Mapping[str, Any]) -> tuple[dict[str, Entry], list[str]]:
+def read_section(config: Config) -> tuple[dict[str, Entry], list[Path]]:
     """The entries by id, and the paths. A fault that is no single plugin's is raised."""
-    section = _mapping(data.get("plugins"), "plugins")
+    section = _mapping(config.get("plugins"), "plugins")
     _refuse_unknown(section, "plugins", ("entries", "paths"))
-    paths = section.get("paths")
-    paths = [] if paths is None else paths if isinstance(paths, list | tuple) else [paths]
-    if not all(isinstance(path, str) and path for path in paths):
-        raise PluginError("plugins.paths must be a list of folders, each as text.")
     entries = _mapping(section.get("entries"), "plugins.entries")
-    return {str(id): _entry(f"plugins.entries.{id}", raw) for id, raw in entries.items()}, [*paths]
+    paths = folders_at(config, ("plugins", "paths"))
+    return {id: _entry(f"plugins.entries.{id}", raw) for id, raw in entries.items()}, paths
+
+
+def settings_route(id: str) -> Route:
+    return "plugins", "entries", id, "config"
 
 
 def _entry(key: str, raw: object) -> Entry:
@@ -63,28 +67,23 @@ def _refuse_unknown(mapping: Mapping[str, Any], key: str, known: tuple[str, ...]
             raise PluginError(f"{key} has the unknown key {name!r}. It takes {', '.join(known)}.")
 
 
-def calls_for_reload(
-    old: Mapping[str, Any], new: Mapping[str, Any], prefixes: Mapping[str, bool]
-) -> bool:
+def calls_for_reload(old: Config, new: Config, prefixes: Mapping[Route, bool]) -> bool:
     """Whether the longest prefix of any changed key is one that maps to true."""
-    for key in _changed(old, new, ""):
-        over = [each for each in prefixes if not each or f"{key}.".startswith(f"{each}.")]
+    for route in map(as_route, changed_keys(old, new) if old is not new else ()):
+        over = [prefix for prefix in prefixes if is_under(route, prefix)]
         if over and prefixes[max(over, key=len)]:
             return True
     return False
 
 
-def _changed(old: object, new: object, key: str) -> Iterator[str]:
-    """The dotted keys of the leaves that differ. A mapping that comes or goes counts by its own."""
-    if not isinstance(old, Mapping) and not isinstance(new, Mapping):
-        if old != new or isinstance(old, bool) != isinstance(new, bool):
-            yield key
-        return
-    before, after = (side if isinstance(side, Mapping) else {} for side in (old, new))
-    if any(not isinstance(side, Mapping | None) and side is not _ABSENT for side in (old, new)):
-        yield key
-    elif not before and not after and isinstance(old, Mapping) != isinstance(new, Mapping):
-        yield key
-    for name in {**before, **after}:
-        inner = f"{key}.{name}" if key else str(name)
-        yield from _changed(before.get(name, _ABSENT), after.get(name, _ABSENT), inner)
+def folders_at(config: Config, route: Route) -> list[Path]:
+    """The folders that a key lists. A relative one counts from the file that names it."""
+    value = config.get(route)
+    listed = isinstance(value, list)
+    folders = []
+    for index, name in enumerate(value if listed else [] if value is None else [value]):
+        if not isinstance(name, str) or not name:
+            raise PluginError(f"{dotted(route)} must be a list of folders, each as text.")
+        file = config.explain((*route, index) if listed else route).file
+        folders.append((file.parent if file else Path.cwd()) / os.path.expanduser(name))
+    return folders

@@ -4,29 +4,20 @@ import os
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import anyio
 from anyio.abc import TaskGroup
 
 from agentkit._names import nearest
 from agentkit.catalog import Catalog
+from agentkit.config import Config, ConfigError, Layer, merge, watch_config
 from agentkit.plugins import _sources
 from agentkit.plugins._entries import Entry, read_section
 from agentkit.plugins._gate import Gate
 from agentkit.plugins._reports import Diagnostic, PluginError, PluginStatus, logged
 from agentkit.plugins._slot import Slot, Stage
 from agentkit.plugins._traffic import until
-
-if TYPE_CHECKING:
-    from agentkit.config import Config
-
-
-def _as_config(config: Any) -> Any:
-    from types import SimpleNamespace
-    import copy
-
-    return config if hasattr(config, "data") else SimpleNamespace(data=copy.deepcopy(config or {}))
 
 
 class PluginHost:
@@ -36,12 +27,13 @@ class PluginHost:
 
     Args:
         catalog: The catalog that the host's sessions use.
-        config: A `Config` or a plain mapping. Its `plugins` section is read.
+        config: A `Config` or a plain mapping. Inside `async with`, one from files is watched.
         plugins: Modules, `Plugin` values or plugins' folders. These are enabled unless the config
             says otherwise, and come before any that are found under the same id.
-        data_dir: Where each plugin's own folder goes. By default, in the user's data folder.
+        data_dir: Where each plugin's own folder goes. By default, in the app's data folder.
         start_timeout: The seconds that a service's `start`, or an async `register`, may take.
         stop_timeout: The seconds that a service's `stop` may take.
+        interval: The seconds between two looks at the config's files.
 
     Raises:
         PluginError: The `plugins` section has the wrong shape, or what is passed is no plugin.
@@ -50,18 +42,28 @@ class PluginHost:
     def __init__(
         self,
         catalog: Catalog,
-        config: "Config | Mapping[str, Any] | None" = None,
+        config: Config | Mapping[str, Any] | None = None,
         *,
         plugins: Iterable[object] = (),
         data_dir: str | os.PathLike[str] | None = None,
         start_timeout: float = 30,
         stop_timeout: float = 10,
+        interval: float = 0.5,
     ) -> None:
+        limits = {
+            "start_timeout": start_timeout,
+            "stop_timeout": stop_timeout,
+            "interval": interval,
+        }
+        for name, seconds in limits.items():
+            if not seconds > 0:
+                raise PluginError(f"{name} is {seconds!r}; use a positive number of seconds.")
         config = _as_config(config)
         if data_dir is None:
             from platformdirs import user_data_path
 
-            data_dir = user_data_path("agentkit", appauthor=False) / "plugins"
+            app = config._loaded.loader.app if config._loaded else None
+            data_dir = user_data_path(app or "agentkit", appauthor=False) / "plugins"
         self._stage = Stage(
             catalog, config, Path(data_dir), start_timeout, stop_timeout, self._place_gate
         )
@@ -70,12 +72,15 @@ class PluginHost:
         self._slots: dict[str, Slot] = {}  # replaced, never changed, as the gate reads it
         self._gate = Gate(lambda: self._slots.values())
         self._problems: list[Diagnostic] = []
+        self._broken: list[Diagnostic] = []
         self._jobs: TaskGroup | None = None
+        self._interval = interval
+        self._watching: anyio.CancelScope | None = None
         self._context: AbstractAsyncContextManager[None] | None = None
         self._adopt(config)
 
     @property
-    def config(self) -> "Config":
+    def config(self) -> Config:
         """The config in force."""
         return self._stage.config
 
@@ -93,6 +98,7 @@ class PluginHost:
     def diagnostics(self) -> list[Diagnostic]:
         """The problems that stand now. Each was also logged, to `agentkit.plugins`."""
         return [
+            *self._broken,
             *self._problems,
             *(each for slot in self._slots.values() for each in slot.diagnostics()),
         ]
@@ -109,13 +115,15 @@ class PluginHost:
         """As `load`, but waits for an async `register`. It also tries failed plugins again."""
         return await self._follow(retry=True)
 
-    async def update(self, config: "Config | Mapping[str, Any]") -> list[Diagnostic]:
+    async def update(self, config: Config | Mapping[str, Any]) -> list[Diagnostic]:
         """Follow a new config, and give `diagnostics`. Only the plugins that it concerns reload.
 
         Raises:
             PluginError: Its `plugins` section has the wrong shape. Nothing has changed.
         """
         self._adopt(_as_config(config))
+        if self._watching is not None:
+            self._watching.cancel()  # it goes on with the new config's files
         return await self._follow(retry=False)
 
     async def __aenter__(self) -> Self:
@@ -140,6 +148,7 @@ class PluginHost:
                         self._stage.tasks, self._jobs = services, jobs
                         for slot in self._slots.values():
                             await slot.start()
+                        jobs.start_soon(self._watch, jobs)
                         yield
                         jobs.cancel_scope.cancel()
                 finally:
@@ -148,6 +157,25 @@ class PluginHost:
                         await self._stop()
         finally:
             self._context = self._stage.tasks = None
+
+    async def _watch(self, jobs: TaskGroup) -> None:
+        try:
+            while True:
+                with anyio.CancelScope() as self._watching:
+                    async for change in watch_config(self.config, interval=self._interval):
+                        if self._watching.cancel_called:
+                            break
+                        try:
+                            if change.error is not None:
+                                raise change.error
+                            self._adopt(change.config)
+                        except (ConfigError, PluginError) as error:
+                            message = f"The plugins keep the last good config. {error}"
+                            self._broken = [logged(Diagnostic("", message, error))]
+                        else:
+                            jobs.start_soon(self._in_turn, False, anyio.Event())
+        finally:
+            self._watching = None
 
     async def _stop(self) -> None:
         slots = [slot for slot in reversed(self._stage.started) if slot.has_services]
@@ -186,11 +214,11 @@ class PluginHost:
         finally:
             done.set()
 
-    def _adopt(self, config: "Config") -> None:
+    def _adopt(self, config: Config) -> None:
         """Take `config` as what is wanted. What it requires counts from this moment."""
-        entries, paths = read_section(config.data)
-        self._stage.config, self._problems = config, []
-        found = _sources.in_folders((Path(path).expanduser() for path in paths), self._report)
+        entries, paths = read_section(config)
+        self._stage.config, self._problems, self._broken = config, [], []
+        found = _sources.in_folders(paths, self._report)
         sources = self._installed | found | self._given
         slots = dict(self._slots)
         for id in [*self._given, *entries, *sorted(sources)]:
@@ -210,6 +238,11 @@ class PluginHost:
         self._problems = [*self._problems, logged(Diagnostic("", message))]
 
 
-def _missing(id: str, known: Iterable[str]) -> str:
-    hint = "".join(f" Did you mean {each!r}?" for each in nearest(id, known, 1))
-    return f"It was not found. Install it, or add its folder to plugins.paths.{hint}"
+def _missing(id: str, known: Mapping[str, _sources.Source]) -> str:
+    hints = [f"Did you mean {each!r}?" for each in nearest(id, known, 1)]
+    hints += [f"It may be this one: {each.problem}" for each in known.values() if each.problem][:1]
+    return " ".join(["It was not found. Install it, or add its folder to plugins.paths.", *hints])
+
+
+def _as_config(config: Config | Mapping[str, Any] | None) -> Config:
+    return config if isinstance(config, Config) else merge([Layer("host", config or {})])

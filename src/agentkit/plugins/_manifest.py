@@ -1,11 +1,14 @@
 """What a plugin says about itself, as plain data."""
 
+import json
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import attrs
 
+from agentkit._yaml import MAX_BYTES, YamlError, decode
 from agentkit.plugins._reports import PluginError
 
 API_VERSION = 1
@@ -13,6 +16,7 @@ API_VERSION = 1
 # An id names a folder and is one step of a dotted key, so it holds no slash and no dot.
 ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}\Z")
 
+_NO_OBJECT = 'The manifest must be an object, such as {"id": "my-plugin"}.'
 _KEYS: dict[str, tuple[type, str, str]] = {
     "id": (str, "text", "id"),
     "kind": (str, "text", "kind"),
@@ -40,7 +44,7 @@ class Manifest:
 def parse_manifest(data: object) -> Manifest:
     """The manifest that `data` spells. Keys that other hosts read are passed over."""
     if not isinstance(data, Mapping):
-        raise PluginError('The manifest must be an object, such as {"id": "my-plugin"}.')
+        raise PluginError(_NO_OBJECT)
     version = data.get("apiVersion")
     if type(version) is int and not 1 <= version <= API_VERSION:
         raise PluginError(
@@ -63,6 +67,39 @@ def parse_manifest(data: object) -> Manifest:
             f"The manifest's id is {data['id']!r:.80}; use up to 64 letters, digits, - and _."
         )
     return Manifest(**fields)  # type: ignore[arg-type]
+
+
+def read_manifest(path: Path) -> dict[str, object]:
+    """The JSON object in a manifest's file."""
+    try:
+        with open(path, "rb") as file:
+            text = decode(file.read(MAX_BYTES + 1), str(path))
+        data = json.loads(text, object_pairs_hook=_without_duplicates)
+        if not isinstance(data, dict):
+            raise ValueError(_NO_OBJECT)
+        return data
+    except FileNotFoundError:
+        raise PluginError(f"{path.parent} has no {path.name}. Add one, with an id.") from None
+    except json.JSONDecodeError as error:
+        raise PluginError(
+            f"{path}, line {error.lineno}: This is not JSON ({error.msg}). JSON takes double "
+            "quotes only, no comments and no comma before a closing bracket."
+        ) from None
+    except RecursionError:
+        raise PluginError(f"{path}: It is nested too deeply.") from None
+    except YamlError as error:
+        raise PluginError(str(error)) from None
+    except (OSError, ValueError) as error:
+        raise PluginError(f"{path}: {error}") from error
+
+
+def _without_duplicates(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    mapping: dict[str, object] = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise ValueError(f"The key {key!r:.80} is there twice. Keep one.")
+        mapping[key] = value
+    return mapping
 
 
 def _refuse_if_misspelt(key: str) -> None:

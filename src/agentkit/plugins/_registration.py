@@ -7,7 +7,9 @@ from contextlib import contextmanager
 import anyio
 from anyio.abc import TaskGroup
 
+from agentkit.config._keys import Route
 from agentkit.plugins._api import PluginApi
+from agentkit.plugins._entries import settings_route
 from agentkit.plugins._reports import FAULTS, PluginError, describe
 from agentkit.plugins._service import Owner
 
@@ -25,9 +27,9 @@ class Registration:
         return bool(self.api._services)
 
     @property
-    def prefixes(self) -> dict[str, bool]:
+    def prefixes(self) -> dict[Route, bool]:
         """Whether a change under each prefix reloads the plugin."""
-        return {f"plugins.entries.{self.api.id}.config": True} | self.api._reloads
+        return {settings_route(self.api.id): True} | self.api._reloads
 
     @property
     def running(self) -> bool:

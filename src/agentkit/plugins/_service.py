@@ -39,7 +39,7 @@ class Owner:
         self._settled = anyio.Event()
         self._leave = anyio.Event()
         self._ended = anyio.Event()
-        self._scope = anyio.CancelScope(shield=True)  # only `stop` ends it, so order is kept
+        self._scope = anyio.CancelScope()
         self._phase = "start"
         self._error: PluginError | None = None
         self.alive = False
@@ -61,16 +61,23 @@ class Owner:
         return self._error if self._phase == "stop" else None
 
     async def run(self) -> None:
-        # One scope spans the service's life: a scope round `start` alone could not be left while
-        # a context that `start` entered is open. For the same reason `stop` cannot be shielded.
         raised: list[BaseException] = []
         try:
-            with self._scope:
-                await self._live(raised)
-        except FAULTS as error:  # the service left a context open
-            raised.append(error)
+            # Shielded, as only `stop` may end it, or the order of stopping would be lost. In a
+            # group of its own, as a service that leaves a context open makes its task fail.
+            with anyio.CancelScope(shield=True):
+                async with anyio.create_task_group() as group:
+                    group.start_soon(self._own, raised)
+        except FAULTS:
+            raised.append(PluginError("it left a task group or a cancel scope open"))
         finally:
             self._conclude(raised)
+
+    async def _own(self, raised: list[BaseException]) -> None:
+        # One scope spans the service's life: a scope round `start` alone could not be left while
+        # a context that `start` entered is open. For the same reason `stop` cannot be shielded.
+        with self._scope:
+            await self._live(raised)
 
     async def _live(self, raised: list[BaseException]) -> None:
         scope = self._scope

@@ -5,16 +5,17 @@ new ones → swap tools and extensions in one step. If any step fails, the old r
 its services start again. So two generations of a service never compete for a port or a file.
 """
 
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import anyio
 import attrs
 from anyio.abc import TaskGroup
 
 from agentkit.catalog import Catalog
+from agentkit.config import Config
+from agentkit.config._keys import Route
 from agentkit.errors import DefinitionError
 from agentkit.plugins._api import PluginApi
 from agentkit.plugins._entries import Entry, calls_for_reload
@@ -25,10 +26,7 @@ from agentkit.plugins._share import Share
 from agentkit.plugins._sources import Source
 from agentkit.plugins._traffic import Traffic
 
-if TYPE_CHECKING:
-    from agentkit.config import Config
-
-_ANY_CHANGE = {"": True}
+_ANY_CHANGE: dict[Route, bool] = {(): True}
 
 
 @attrs.define
@@ -42,7 +40,7 @@ class Stage:
     """
 
     catalog: Catalog
-    config: "Config"
+    config: Config
     data_dir: Path
     start_timeout: float
     stop_timeout: float
@@ -64,7 +62,7 @@ class Slot:
         self._stage = stage
         self._lock = anyio.Lock()
         self._current: Registration | None = None
-        self._tried: tuple[Mapping[str, Any], str | None] | None = None
+        self._tried: tuple[Config, str | None] | None = None
         self._prefixes = _ANY_CHANGE
         self._insists = False  # its manifest is known to require it
         self._death: Diagnostic | None = None
@@ -178,8 +176,8 @@ class Slot:
     def _is_stale(self) -> bool:
         if self._tried is None:
             return True
-        data, origin = self._tried
-        changed = calls_for_reload(data, self._stage.config.data, self._prefixes)
+        config, origin = self._tried
+        changed = calls_for_reload(config, self._stage.config, self._prefixes)
         return changed or origin != self._origin()
 
     def _origin(self) -> str | None:
@@ -187,7 +185,7 @@ class Slot:
 
     def _prepare(self) -> Registration:
         config = self._stage.config
-        self._tried, self._faults = (config.data, self._origin()), []
+        self._tried, self._faults = (config, self._origin()), []
         if self._current is None or self._origin() is None:
             self._prefixes = _ANY_CHANGE  # what it reads is not known, so any change may mend it
         if self.entry.problem or self.source is None:

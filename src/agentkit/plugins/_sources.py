@@ -1,7 +1,6 @@
 """Finds plugins without importing them: passed in, in folders, or installed."""
 
 import importlib.util
-import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -12,10 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from agentkit.plugins._manifest import Manifest, parse_manifest
+from agentkit.plugins._manifest import Manifest, parse_manifest, read_manifest
 from agentkit.plugins._reports import FAULTS, PluginError, describe
 
 if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
     from agentkit.plugins._api import PluginApi
 
 GROUP = "agentkit.plugins"
@@ -44,11 +45,14 @@ class Source:
     importer: Callable[[], object]
     data: object = None
     passed_in: bool = False
+    module: str = ""
+    problem: str = ""  # why it cannot be opened, if that is known already
+    insists: bool = False  # it is required, though its manifest cannot be had
 
     @property
     def says_required(self) -> bool:
         # Read from the raw data, so that a fault elsewhere in the manifest does not hide it.
-        return isinstance(self.data, Mapping) and bool(self.data.get("required"))
+        return self.insists or (isinstance(self.data, Mapping) and bool(self.data.get("required")))
 
     def manifest(self) -> Manifest | None:
         """The manifest, if it is known and valid."""
@@ -62,9 +66,10 @@ class Source:
             parse_manifest(self.data)  # code for a newer API may not even import
         try:
             module = self.importer()
-        except PluginError:
-            raise
         except FAULTS as error:
+            self.insists = self.insists or _source_says_required(self.module)
+            if isinstance(error, PluginError):
+                raise
             raise PluginError(f"Importing it failed: {describe(error)}") from error
         if self.data is None:
             self.data = getattr(module, "MANIFEST", None)
@@ -112,9 +117,34 @@ def installed() -> dict[str, Source]:
     from importlib.metadata import entry_points
 
     return _by_id(
-        Source(point.name, f"{point.value} ({point.dist.name if point.dist else '?'})", point.load)
+        Source(point.name, _origin(point), point.load, module=point.value.partition(":")[0])
         for point in entry_points(group=GROUP)
     )
+
+
+def _origin(point: "EntryPoint") -> str:
+    return f"{point.value} of {point.dist.name}" if point.dist else point.value
+
+
+def _source_says_required(module: str) -> bool:
+    """Whether a module that cannot be imported spells out a `MANIFEST` that requires it."""
+    import ast
+    from importlib.machinery import PathFinder
+
+    with suppress(Exception):
+        spec: Any = None
+        for name in module.split("."):  # not `find_spec`, which imports the packages above
+            spec = PathFinder.find_spec(name, spec and list(spec.submodule_search_locations))
+        for statement in ast.parse(Path(spec.origin).read_bytes()).body:
+            match statement:
+                case ast.Assign([ast.Name("MANIFEST")], ast.Dict(keys, values)) | ast.AnnAssign(
+                    ast.Name("MANIFEST"), _, ast.Dict(keys, values)
+                ):
+                    return any(
+                        getattr(key, "value", None) == "required" and getattr(value, "value", True)
+                        for key, value in zip(keys, values, strict=True)
+                    )
+    return False
 
 
 def in_folders(paths: Iterable[Path], report: Callable[[str], None]) -> dict[str, Source]:
@@ -139,19 +169,12 @@ def _is_plugin(folder: Path) -> bool:
 
 def _folder(folder: Path) -> Source:
     try:
-        data = _read_manifest(folder / MANIFEST_FILE)
+        data = read_manifest(folder / MANIFEST_FILE)
     except PluginError as error:
         return _broken(folder.name, str(folder), str(error))
-    id = data.get("id") if isinstance(data, Mapping) else None
+    id = data.get("id")
     importer = partial(_import_folder, folder)
     return Source(id if isinstance(id, str) else folder.name, str(folder), importer, data)
-
-
-def _read_manifest(path: Path) -> object:
-    try:
-        return json.loads(path.read_bytes())
-    except (OSError, ValueError, RecursionError) as error:
-        raise PluginError(f"{path} cannot be read: {describe(error)}") from error
 
 
 def _import_folder(folder: Path) -> object:
@@ -184,10 +207,9 @@ def _by_id(sources: Iterable[Source]) -> dict[str, Source]:
     for source in sources:
         if other := found.get(source.id):
             both = f"{other.origin} and {source.origin}"
-            clash = _broken(source.id, both, f"Both {both} have this id. Remove one.")
-            if other.says_required or source.says_required:
-                clash.data = {"id": source.id, "required": True}
-            source = clash
+            insists = other.says_required or source.says_required
+            source = _broken(source.id, both, f"Both {both} have this id. Remove one.")
+            source.insists = insists
         found[source.id] = source
     return found
 
@@ -196,4 +218,4 @@ def _broken(id: str, origin: str, message: str) -> Source:
     def refuse() -> object:
         raise PluginError(message)
 
-    return Source(id, origin, refuse)
+    return Source(id, origin, refuse, problem=message)

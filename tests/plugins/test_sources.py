@@ -1,0 +1,181 @@
+import json
+import sys
+
+import pytest
+
+from agentkit.plugins import PluginHost
+
+pytestmark = pytest.mark.anyio
+
+EXPLODES = "raise RuntimeError('imported')"
+
+
+@pytest.fixture
+def found(kit, tmp_path):
+    """A host that looks in `tmp_path/plugins`, with the named plugins enabled."""
+
+    def make(*ids, paths=("plugins",), **options):
+        entries = {id: {"enabled": True} for id in ids}
+        section = {"paths": [str(tmp_path / path) for path in paths], "entries": entries}
+        return PluginHost(kit.catalog, {"plugins": section}, **options)
+
+    return make
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Writes a package and its entry point, as an installer does."""
+    site = tmp_path / "site"
+
+    def write(id, code, package="sample"):
+        (site / package).mkdir(parents=True)
+        (site / package / "__init__.py").write_text("")
+        (site / package / "entry.py").write_text(code)
+        info = site / f"{package}-1.dist-info"
+        info.mkdir()
+        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {package}\nVersion: 1\n")
+        (info / "entry_points.txt").write_text(f"[agentkit.plugins]\n{id} = {package}.entry\n")
+        monkeypatch.syspath_prepend(site)
+
+    yield write
+    for name in [name for name in sys.modules if name.startswith("sample")]:
+        del sys.modules[name]
+
+
+async def test_only_enabled_plugins_are_imported(kit, folder, install, found):
+    folder("on")
+    folder("off", EXPLODES, version="3")
+    install("installed", EXPLODES)
+    host = found("on", paths=["plugins", "plugins/on"])
+    assert host.load() == []
+    assert await kit.say("on") == "ok"
+    assert (host.plugins["off"].state, host.plugins["off"].version) == ("disabled", "3")
+    assert host.plugins["installed"].origin == "sample.entry of sample"
+    assert "sample" not in sys.modules
+
+
+async def test_two_folders_may_have_modules_of_one_name(kit, folder, found):
+    code = (
+        "from agentkit import build_tool\nfrom .words import WORD\n"
+        "def register(api): api.register_tool(build_tool(lambda: WORD, name=api.id))"
+    )
+    for name in "ab":
+        (folder(name, code) / "words.py").write_text(f"WORD = {name.upper()!r}")
+    assert found("a", "b").load() == []
+    assert (await kit.say("a"), await kit.say("b")) == ("A", "B")
+
+
+async def test_a_folder_can_be_passed_in(kit, folder):
+    assert PluginHost(kit.catalog, plugins=[folder("a")]).load() == []
+    assert await kit.say("a") == "ok"
+
+
+async def test_a_failed_import_is_tried_again(kit, folder, found):
+    folder("a", "import a_library_that_is_missing")
+    host = found("a")
+    assert "a_library_that_is_missing" in host.load()[0].message
+    folder("a")
+    assert await host.aload() == []
+    assert await kit.say("a") == "ok"
+
+
+def test_passed_in_comes_before_a_folder_and_that_before_installed(kit, folder, install, found):
+    install("a", EXPLODES)
+    path = folder("a")
+    assert found().plugins["a"].origin == str(path)
+    assert found(plugins=[kit.plugin("a")]).plugins["a"].origin == "the host"
+
+
+def test_two_folders_with_one_id_are_both_named(folder, found):
+    first, second = folder("a"), folder("a", under="more")
+    (problem,) = found("a", paths=["plugins", "more"]).load()
+    assert str(first) in problem.message
+    assert str(second) in problem.message
+
+
+def test_a_path_that_is_not_there_is_reported(found):
+    (problem,) = found(paths=["nowhere"]).load()
+    assert problem.plugin == ""
+    assert "nowhere" in problem.message
+
+
+@pytest.mark.parametrize("file", ["plugin.json", "plugin.py"])
+def test_a_folder_without_one_of_its_files_says_which(folder, found, file):
+    (folder("a") / file).unlink()
+    assert f"has no {file}" in found("a").load()[0].message
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [("", "has no MANIFEST"), ("MANIFEST = {'id': 'b'}", "Make them the same")],
+)
+def test_an_entry_point_must_agree_with_its_manifest(install, found, code, cause):
+    install("a", code)
+    assert cause in found("a", paths=[]).load()[0].message
+
+
+@pytest.mark.parametrize(("required", "answer"), [(True, "denied"), (False, "pong")])
+async def test_a_manifest_still_requires_a_module_that_cannot_be_imported(
+    kit, install, found, required, answer
+):
+    install("a", f"import missing_library\nMANIFEST = {{'id': 'a', 'required': {required}}}")
+    assert "missing_library" in found("a", paths=[]).load()[0].message
+    assert await kit.say("ping") == answer
+
+
+MANIFEST = {
+    "$schema": "manifest.schema.json",
+    "id": "a",
+    "uiHints": {},
+    "configSchema": {"properties": {"say": {"default": "héllo 世界 🙂"}}},
+}
+TEXT = json.dumps(MANIFEST, indent=2, ensure_ascii=False)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        *(TEXT.encode(name) for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32")),
+        TEXT.replace("\n", "\r\n").encode(),
+        TEXT.replace("\n", "\r").encode(),
+        f"\n\n{TEXT.replace('  ', chr(9))} \n\n".encode(),
+        json.dumps(MANIFEST, separators=(",", ":")).encode(),
+    ],
+    ids=range(9),
+)
+async def test_a_manifest_reads_the_same_however_it_was_saved(kit, folder, found, saved):
+    folder("a", manifest=saved)
+    assert found("a").load() == []
+    assert await kit.say("a") == "héllo 世界 🙂"
+
+
+@pytest.mark.parametrize(
+    ("saved", "cause"),
+    [
+        (b'{\n"id": "a",\n// why\n"kind": "tool"}', "plugin.json, line 3"),
+        ('{"id": "a", "name": "é"}'.encode("cp1252"), "Save it as UTF-8"),
+        (b'{"id": "a", "required": true, "required": false}', "'required' is there twice"),
+        (b" ", "not JSON"),
+        (b"null", "must be an object"),
+        (b"[]", "must be an object"),
+        (b"{}", 'no "id"'),
+        (b'{"id": 1}', "id is 1"),
+        (b'{"id": "a", "requried": true}', "Did you mean 'required'?"),
+        (b'{"id": "a", "config_schema": {}}', "Did you mean 'configSchema'?"),
+        (b'{"id": "a", "required": "no"}', "true or false"),
+        (b'{"id": "a", "apiVersion": 2}', "Upgrade agentkit"),
+        (b"[" * 200_000, "nested too deeply"),
+        (b" " * 2**21, "limit of 1 MiB"),
+    ],
+    ids=range(14),
+)
+def test_a_bad_manifest_names_the_cause_and_imports_nothing(folder, found, saved, cause):
+    folder("a", EXPLODES, manifest=saved)
+    (problem,) = found("a").load()
+    assert cause in problem.message
+
+
+@pytest.mark.parametrize("id", ["../up", "a.b", "", "a\n"])
+def test_an_id_cannot_leave_its_folder_or_its_key(kit, id):
+    (problem,) = PluginHost(kit.catalog, plugins=[kit.plugin(id)]).load()
+    assert "letters, digits" in problem.message
