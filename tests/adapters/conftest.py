@@ -133,6 +133,13 @@ class OnResponses(Conversation):
         return reply
 
 
+@pytest.fixture(autouse=True)
+def no_tracing(monkeypatch):
+    for name in ("LANGSMITH", "LANGCHAIN"):
+        monkeypatch.setenv(f"{name}_TRACING_V2", "false")
+    monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
+
+
 @pytest.fixture
 def talk(monkeypatch):
     """`talk("messages", session, **options)` starts a conversation in that format."""

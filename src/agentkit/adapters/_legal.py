@@ -57,3 +57,10 @@ def legal_content(result: ToolResult) -> tuple[str, list[tuple[str, str]]]:
     if not lines:
         lines = ["(image)" if images else "(only whitespace)" if result.text else "(no output)"]
     return legal_text("\n".join(lines)), images
+
+
+def marked_content(result: ToolResult) -> tuple[str, list[str]]:
+    """The text, marked if it is an error since OpenAI has no flag, and the images' URLs."""
+    text, images = legal_content(result)
+    urls = [f"data:{media_type};base64,{data}" for media_type, data in images]
+    return (f"Error: {text}" if result.is_error else text), urls

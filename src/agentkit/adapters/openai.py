@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from agentkit.adapters._legal import legal_content, legal_text
+from agentkit.adapters._legal import legal_text, marked_content
 from agentkit.adapters._provider import SEARCH, HasTools, Offer, field, latest, parts, to_calls
 from agentkit.adapters._schema import Json, object_schema
 from agentkit.adapters._strict import strict_schema
@@ -51,7 +51,7 @@ class ChatCompletions:
         messages: list[Json] = []
         pictures: list[Json] = []
         for result in latest(results):
-            text, urls = _content(result)
+            text, urls = marked_content(result)
             messages.append({"role": "tool", "tool_call_id": result.call_id, "content": text})
             if urls:
                 label = f"Images that the tool call {result.call_id} returned:"
@@ -106,7 +106,7 @@ class Responses:
                 continue
             items.append(self._search_output(result))
             if result.is_error:  # A search's output has no place for text.
-                notes.append({"role": "user", "content": f"{SEARCH}: {_content(result)[0]}"})
+                notes.append({"role": "user", "content": f"{SEARCH}: {marked_content(result)[0]}"})
         return [*items, *notes]
 
     def _definition(self, tool: Tool, offer: Offer) -> Json:
@@ -145,14 +145,7 @@ def _function(tool: Tool, offer: Offer, strict: bool) -> Json:
 
 
 def _function_output(result: ToolResult) -> Json:
-    text, urls = _content(result)
+    text, urls = marked_content(result)
     images = [{"type": "input_image", "image_url": url, "detail": "auto"} for url in urls]
     output = [{"type": "input_text", "text": text}, *images] if images else text
     return {"type": "function_call_output", "call_id": result.call_id, "output": output}
-
-
-def _content(result: ToolResult) -> tuple[str, list[str]]:
-    """The text, marked if it is an error since there is no flag for that, and the images' URLs."""
-    text, images = legal_content(result)
-    urls = [f"data:{media_type};base64,{data}" for media_type, data in images]
-    return (f"Error: {text}" if result.is_error else text), urls

@@ -1,0 +1,237 @@
+"""One run in the OpenAI Agents SDK.
+
+The SDK asks whether a call needs approval before it invokes the tool, and cannot pause after that.
+So the first such question runs the whole turn, and the invocations only collect their results.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from agentkit._extras import needs_extra
+from agentkit.adapters._legal import marked_content
+from agentkit.adapters._provider import field
+from agentkit.adapters._run import NOT_WAITING, Asked, Run, Source
+from agentkit.errors import ApprovalError
+from agentkit.session import Decision
+from agentkit.session._approvals import Parked
+from agentkit.tools import ErrorKind, ToolCall, ToolResult
+from agentkit.tools._arguments import InvalidArguments, decode
+
+with needs_extra("openai-agents"):
+    from agents import (
+        Agent,
+        FunctionTool,
+        Handoff,
+        ModelResponse,
+        RunContextWrapper,
+        RunState,
+        Tool,
+        ToolApprovalItem,
+        ToolOutputImage,
+        ToolOutputText,
+    )
+
+
+class AgentsRun:
+    """The session is opened when the SDK first asks for tools, as only then is there a context."""
+
+    def __init__(self, source: Source[RunContextWrapper[Any]], input: Any) -> None:
+        self.paused = False
+        self._source = source
+        self._input = input
+        self._run: Run | None = None
+        self._listed: set[str] = set()
+        self._calls: dict[str, ToolCall] = {}
+        self._resumed: set[str] = set()
+        self._cannot_pause: set[str] = set()
+        self._results: dict[str, ToolResult] | None = None
+        self._lock = asyncio.Lock()
+
+    @property
+    def run(self) -> Run:
+        assert self._run is not None
+        return self._run
+
+    @asynccontextmanager
+    async def ending(self) -> AsyncIterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            await self.end(error)
+            raise
+        await self.end(None)
+
+    async def end(self, error: BaseException | None) -> None:
+        if self._run is not None:
+            failed = isinstance(error, Exception)
+            await self._run.end(
+                "failed" if failed else "unknown" if error or self.paused else "success"
+            )
+
+    def close(self) -> None:
+        if self._run is not None:
+            self._run.close()
+
+    def instructions(self) -> str:
+        return self.run.instructions()
+
+    async def tools(
+        self, context: RunContextWrapper[Any], agent: Agent[Any], own: list[Tool]
+    ) -> list[Tool]:
+        others = {tool.name for tool in own}
+        if self._run is None:
+            self._run = await self._source.open(context)
+            self._run.begin(_request_text(context.turn_input))
+            if isinstance(self._input, RunState):
+                paused = [each for each in self._input.get_interruptions() if each.agent is agent]
+                self._resume([each.raw_item for each in paused if each.name not in others])
+        self.run.others = others
+        definitions = self.run.definitions()
+        self._listed = {each["name"] for each in definitions}
+        # A waiting call's tool may be gone by now. It still gets its answer from the session.
+        gone = {self._calls[id].name for id in self._resumed} - self._listed
+        definitions += [{"name": name, "description": "", "parameters": {}} for name in gone]
+        return [
+            FunctionTool(
+                each["name"],
+                each["description"],
+                each["parameters"],
+                self._invoke,
+                strict_json_schema=False,
+                needs_approval=self._needs_approval,
+            )
+            for each in definitions
+        ]
+
+    async def before_model(self, items: list[Any]) -> None:
+        await self.run.move_on(field(item, "call_id") for item in items)
+
+    async def after_model(
+        self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse
+    ) -> None:
+        handoffs = {
+            each.tool_name if isinstance(each, Handoff) else Handoff.default_tool_name(each)
+            for each in agent.handoffs
+        }
+        theirs = self.run.others | handoffs
+        calls = self._expect(
+            [item for item in response.output if field(item, "name") not in theirs]
+        )
+        for item in calls:
+            if item.name not in self._listed:
+                self._cannot_pause.add(item.call_id)
+            elif not _is_object(item.arguments):
+                # The SDK would ask the user about text that it cannot parse. The session answers.
+                self._cannot_pause.add(item.call_id)
+                context.approve_tool(ToolApprovalItem(agent, item, tool_name=item.name))
+
+    def has(self, call_id: str) -> bool:
+        return call_id in self._calls
+
+    async def answer_unlisted(self, context: RunContextWrapper[Any], call_id: str) -> str:
+        """The result of a call that the SDK has no tool for. It can only be text."""
+        result = await self._final(context, call_id)
+        note = "\n[Call the tool again to see its images.]" if result.images else ""
+        return marked_content(result.replace(images=()))[0] + note
+
+    def _resume(self, items: list[Any]) -> None:
+        self._expect(items)
+        waiting = self.run.waiting()
+        for id in self._calls.keys() - waiting.keys():
+            raise ApprovalError(NOT_WAITING.format(id))
+        self._calls = {id: self._calls[id] for id in waiting if id in self._calls}
+        self._resumed = set(self._calls)
+
+    def _expect(self, items: list[Any]) -> list[Any]:
+        calls = [
+            item
+            for item in items
+            if field(item, "type") == "function_call" and not field(item, "namespace")
+        ]
+        self._calls = {
+            id: ToolCall(field(item, "name"), field(item, "arguments"), id)
+            for item in calls
+            if (id := field(item, "call_id"))
+        }
+        self._resumed, self._cannot_pause, self._results = set(), set(), None
+        return calls
+
+    async def _needs_approval(self, context: RunContextWrapper[Any], _: Any, call_id: str) -> bool:
+        return (await self._result(context, call_id)).error is ErrorKind.NEEDS_APPROVAL
+
+    async def _invoke(self, context: Any, _: str) -> Any:
+        text, urls = marked_content(await self._final(context, context.tool_call_id))
+        images = [ToolOutputImage(image_url=url) for url in urls]
+        return [ToolOutputText(text=text), *images] if images else text
+
+    async def _final(self, context: RunContextWrapper[Any], call_id: str) -> ToolResult:
+        """The result, now that it is too late to pause."""
+        result = await self._result(context, call_id)
+        if result.error is not ErrorKind.NEEDS_APPROVAL:
+            return result
+        self.run.withdraw([call_id])
+        await self.run.save()
+        name = self._calls[call_id].name
+        return result.replace(
+            text=f"{name} has not run, because it or an earlier call needs approval. "
+            "To ask for that, call it again, with a JSON object as its arguments."
+        )
+
+    async def _result(self, context: RunContextWrapper[Any], call_id: str) -> ToolResult:
+        async with self._lock:
+            if self._results is None:
+                self._results = {}  # If the turn raises, nobody starts it again.
+                self._results = await self._turn(context)
+        stopped = ToolResult("The turn was stopped.", error=ErrorKind.INTERRUPTED)
+        return self._results.get(call_id, stopped)
+
+    async def _turn(self, context: RunContextWrapper[Any]) -> dict[str, ToolResult]:
+        def decision(call: ToolCall) -> Decision | None:
+            approved = context.is_tool_approved(call.name, call.id)
+            if approved is None or call.id in self._cannot_pause:
+                return None
+            return Decision(approved, context.get_rejection_message(call.name, call.id))
+
+        asked = []
+        for call in self._calls.values():
+            decided = decision(call)
+            if call.id in self._resumed:
+                if decided is None:
+                    break  # It still waits, and so do those behind it.
+                asked.append(Asked(call, decided))
+            elif decided is None or decided.approved:
+                asked.append(Asked(call))
+        waits = ToolResult("", error=ErrorKind.NEEDS_APPROVAL)
+        results = dict.fromkeys(self._resumed, waits)
+        while asked:
+            turn: list[Parked] = []
+            results |= {each.call_id: each for each in await self.run.settle(asked, turn)}
+            # "Always approve" decides a request as soon as it is made, and frees those behind it.
+            asked = []
+            if (
+                turn
+                and turn[0].call.id not in self._resumed
+                and decision(self._calls[turn[0].call.id])
+            ):
+                first, *rest = [self._calls[parked.call.id] for parked in turn]
+                self._resumed.add(first.id)
+                self.run.withdraw([call.id for call in rest])
+                asked = [Asked(first, Decision(True)), *map(Asked, rest)]
+        return results
+
+
+def _is_object(arguments: str) -> bool:
+    try:
+        return isinstance(decode(arguments), dict)
+    except InvalidArguments:
+        return False
+
+
+def _request_text(items: list[Any]) -> str:
+    prompts = [field(item, "content") for item in items if field(item, "role") == "user"]
+    prompt = prompts[-1] if prompts else ""
+    if isinstance(prompt, str):
+        return prompt
+    return "\n".join(text for part in prompt if (text := field(part, "text")))

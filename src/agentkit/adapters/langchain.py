@@ -1,0 +1,173 @@
+"""A session inside LangChain: `create_agent(model, middleware=[SessionMiddleware(session)])`.
+
+LangGraph runs a node again when it resumes it. So the node that pauses does nothing else: it
+writes the decisions into the graph's state, and sends the waiting calls to the tools node again.
+"""
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager
+from typing import Annotated, Any, NotRequired
+
+from anyio.from_thread import start_blocking_portal
+
+from agentkit._extras import needs_extra
+from agentkit.adapters import _langchain_messages as messages
+from agentkit.adapters._langchain_run import GraphRun, PerInvocation, blocking
+from agentkit.adapters._run import NOT_WAITING, Asked, Run, Save, Sessions, Source, as_sent
+from agentkit.errors import ApprovalError
+from agentkit.session import Decision
+from agentkit.tools import ToolCall
+
+with needs_extra("langchain"):
+    from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, hook_config
+    from langchain.agents.middleware.types import PrivateStateAttr, ToolCallRequest
+    from langchain_core.messages import RemoveMessage, ToolMessage
+    from langchain_core.tools import BaseTool
+    from langgraph.runtime import Runtime
+    from langgraph.typing import ContextT
+
+__all__ = ["SessionMiddleware"]
+
+Update = dict[str, Any] | None
+
+
+class _State(AgentState[Any]):
+    agentkit_run: Annotated[GraphRun, PerInvocation, PrivateStateAttr]
+    agentkit_decisions: NotRequired[Annotated[dict[str, Any] | None, PrivateStateAttr]]
+
+
+class SessionMiddleware(AgentMiddleware[_State, ContextT, Any]):
+    """Gives a LangChain agent a session's tools, instructions and rules.
+
+    A call that needs approval interrupts the graph, which must then have a checkpointer. The
+    interrupt and its answer have the form of LangChain's `HumanInTheLoopMiddleware`.
+
+    Args:
+        session: A session, or a sync or async function from the `Runtime` to one. The function is
+            called once for each run.
+        save: A sync or async function of the `Runtime` and `session.state()`, called when the
+            state has changed. If it raises before an approved call, that call does not run.
+    """
+
+    state_schema = _State
+
+    def __init__(
+        self, session: Sessions[Runtime[ContextT]], *, save: Save[Runtime[ContextT]] | None = None
+    ) -> None:
+        self._source = Source(session, save)
+
+    def _running(self, state: Any) -> AbstractAsyncContextManager[Run]:
+        graph_run: GraphRun = state["agentkit_run"]
+        return graph_run.use(self._source, state["messages"])
+
+    @contextmanager
+    def _running_sync(self, state: Any) -> Iterator[Run]:
+        with (
+            start_blocking_portal() as portal,
+            portal.wrap_async_context_manager(self._running(state)) as run,
+        ):
+            yield run
+
+    @hook_config(can_jump_to=["tools"])
+    async def abefore_model(self, state: _State, runtime: Runtime[ContextT]) -> Update:
+        async with self._running(state) as run:
+            if update := _pause(run, state):
+                return update
+            await run.move_on(messages.answered(state["messages"]))
+            return {"agentkit_decisions": None} if state.get("agentkit_decisions") else None
+
+    @hook_config(can_jump_to=["tools"])
+    async def aafter_agent(self, state: _State, runtime: Runtime[ContextT]) -> Update:
+        async with self._running(state) as run:
+            # Another call of the turn may have ended the run, with this one still waiting.
+            if update := _pause(run, state):
+                return update
+            state["agentkit_run"].finish()
+            return None
+
+    async def awrap_model_call(
+        self, request: ModelRequest[ContextT], handler: Callable[[Any], Awaitable[Any]]
+    ) -> Any:
+        async with self._running(request.state) as run:
+            return messages.with_malformed_calls(await handler(_offer(run, request)), run.others)
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[Any], Awaitable[Any]]
+    ) -> Any:
+        if request.tool is not None:
+            return await handler(request)
+        async with self._running(request.state) as run:
+            with _routed(run, request) as routed:
+                return await handler(routed)
+
+    @hook_config(can_jump_to=["tools"])
+    def before_model(self, state: _State, runtime: Runtime[ContextT]) -> Update:
+        return blocking(self.abefore_model, state, runtime)
+
+    @hook_config(can_jump_to=["tools"])
+    def after_agent(self, state: _State, runtime: Runtime[ContextT]) -> Update:
+        return blocking(self.aafter_agent, state, runtime)
+
+    def wrap_model_call(
+        self, request: ModelRequest[ContextT], handler: Callable[[Any], Any]
+    ) -> Any:
+        with self._running_sync(request.state) as run:
+            return messages.with_malformed_calls(handler(_offer(run, request)), run.others)
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[Any], Any]) -> Any:
+        if request.tool is not None:
+            return handler(request)
+        with self._running_sync(request.state) as run, _routed(run, request) as routed:
+            return handler(routed)
+
+
+def _offer(run: Run, request: ModelRequest[Any]) -> ModelRequest[Any]:
+    run.others = {tool.name for tool in request.tools if isinstance(tool, BaseTool)}
+    tools = [{"type": "function", "function": each} for each in run.definitions()]
+    return request.override(
+        tools=[*request.tools, *tools],
+        system_message=messages.with_instructions(request.system_message, run.instructions()),
+    )
+
+
+def _pause(run: Run, state: _State) -> Update:
+    """Interrupt if the last turn has calls that wait, and then send them to run."""
+    held = messages.held(state["messages"])
+    if not held:
+        return None
+    waiting = run.waiting()
+    for message in held:
+        if message.tool_call_id not in waiting:
+            raise ApprovalError(NOT_WAITING.format(message.tool_call_id))
+    decisions = messages.ask([waiting[message.tool_call_id] for message in held])
+    return {
+        "messages": [RemoveMessage(id=message.id or "") for message in held],
+        "agentkit_decisions": {"version": 1, "calls": decisions},
+        "jump_to": "tools",
+    }
+
+
+@contextmanager
+def _routed(run: Run, request: ToolCallRequest) -> Iterator[ToolCallRequest]:
+    """The request with a tool that reaches the session, so that later middleware sees it too."""
+    name, call_id = request.tool_call["name"], request.tool_call["id"] or ""
+    decided = (request.state.get("agentkit_decisions") or {}).get("calls", {}).get(call_id)
+    decision = None if decided is None else Decision(**decided)
+    with request.state["agentkit_run"].gathering(run, request) as gathering:
+
+        async def answer(arguments: dict[str, Any]) -> ToolMessage:
+            asked = Asked(ToolCall(name, as_sent(arguments), call_id), decision)
+            return messages.from_result(name, await gathering.result(asked))
+
+        tool = _SessionTool(name=name, description="", args_schema={}, answer=answer)
+        yield request.override(tool=tool)
+
+
+class _SessionTool(BaseTool):
+    answer: Callable[[dict[str, Any]], Awaitable[ToolMessage]]
+
+    async def _arun(self, /, **arguments: Any) -> ToolMessage:
+        return await self.answer(arguments)
+
+    def _run(self, /, **arguments: Any) -> ToolMessage:
+        return blocking(self.answer, arguments)

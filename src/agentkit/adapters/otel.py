@@ -1,0 +1,96 @@
+"""OpenTelemetry spans for calls, after the GenAI conventions for tool execution."""
+
+import json
+from typing import Any
+
+from agentkit._extras import needs_extra
+from agentkit.adapters._legal import legal_text
+from agentkit.tools import ErrorKind, Extension, Proceed, ToolCall, ToolResult
+from agentkit.tools._arguments import InvalidArguments, clip, parse_arguments
+
+with needs_extra("otel"):
+    from opentelemetry import trace
+
+__all__ = ["Telemetry"]
+
+_OPERATION = "execute_tool"
+_NAME_CHARS = 200
+_CONTENT_CHARS = 30_000
+
+
+class Telemetry(Extension):
+    """Makes a span of each call, refused ones included. Put it first, to time the others too.
+
+    Args:
+        tracer_provider: By default, the global one.
+        record_arguments: Also record what the model sent, which may be private.
+        record_results: Also record results and the text of errors, which may quote the arguments.
+    """
+
+    name = "otel"
+
+    def __init__(
+        self,
+        tracer_provider: trace.TracerProvider | None = None,
+        *,
+        record_arguments: bool = False,
+        record_results: bool = False,
+    ) -> None:
+        self._tracer = trace.get_tracer("agentkit", tracer_provider=tracer_provider)
+        self._record_arguments = record_arguments
+        self._record_results = record_results
+
+    async def around(self, call: ToolCall, proceed: Proceed) -> ToolResult:
+        name = _text(str(call.name), _NAME_CHARS)
+        tool = proceed.session._view._find(str(call.name))
+        attributes = {
+            "gen_ai.operation.name": _OPERATION,
+            "gen_ai.tool.name": name,
+            "gen_ai.tool.type": "function",
+            "gen_ai.tool.call.id": _text(str(call.id), _NAME_CHARS),
+            "gen_ai.conversation.id": proceed.session.id,
+        }
+        if tool is not None and tool.description:
+            attributes["gen_ai.tool.description"] = _text(tool.description)
+        with self._tracer.start_as_current_span(
+            # A model can invent any number of names, and span names should be few.
+            _OPERATION if tool is None else f"{_OPERATION} {name}",
+            attributes=attributes,
+            record_exception=False,
+            set_status_on_exception=False,
+        ) as span:
+            if self._record_arguments and span.is_recording():
+                span.set_attribute("gen_ai.tool.call.arguments", _text(_json(call.arguments)))
+            try:
+                result = await proceed(call)
+            except BaseException as error:
+                span.set_attribute("error.type", type(error).__qualname__)
+                span.set_status(trace.StatusCode.ERROR)
+                raise
+            self._record(span, result)
+            return result
+
+    def _record(self, span: trace.Span, result: ToolResult) -> None:
+        text = _text(result.text) if self._record_results else None
+        if result.error is ErrorKind.NEEDS_APPROVAL:
+            span.set_attribute("agentkit.needs_approval", True)
+        elif result.error is not None:
+            span.set_attribute("error.type", result.error.value)
+            span.set_status(trace.StatusCode.ERROR, text)
+            if self._record_results and result.exception is not None:
+                span.record_exception(result.exception)
+        elif text is not None:
+            span.set_attribute("gen_ai.tool.call.result", text)
+
+
+def _text(text: str, limit: int = _CONTENT_CHARS) -> str:
+    return legal_text(clip(text, limit))
+
+
+def _json(arguments: Any) -> str:
+    if isinstance(arguments, str):
+        return arguments
+    try:
+        return json.dumps(parse_arguments(arguments), ensure_ascii=False)
+    except InvalidArguments as error:
+        return str(error)

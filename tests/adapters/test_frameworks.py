@@ -1,0 +1,383 @@
+"""What holds in all three frameworks, through their async, sync and streaming entry points."""
+
+import asyncio
+import contextvars
+import gc
+import weakref
+from contextlib import contextmanager
+
+import pytest
+
+from agentkit import AgentKitError, Extension, Session, Verdict, build_tool
+from agentkit.errors import ApprovalError, DefinitionError
+from tests.adapters.frameworks import HOSTS, OpenAiAgents, PydanticAi
+from tests.adapters.world import World, delete, write
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"  # the only loop that these frameworks run on
+
+
+@pytest.fixture(params=HOSTS)
+def kind(request):
+    return HOSTS[request.param]
+
+
+@pytest.fixture(params=["async", "sync", "stream"])
+def mode(request):
+    return request.param
+
+
+@pytest.fixture
+def world(kind):
+    return World(kind.user_of)
+
+
+@pytest.fixture
+def start(kind, mode, world):
+    return lambda **options: kind(world.open, **{"save": world.save, "mode": mode} | options)
+
+
+@pytest.fixture
+def host(start):
+    return start()
+
+
+def clock() -> str:
+    """Tell the time."""
+    return "Noon."
+
+
+async def test_a_found_tool_is_offered_at_the_next_step_under_a_legal_name(host):
+    await host.say(
+        "Rain?",
+        [("tool_search", {"query": "weather"})],
+        lambda: [(host.steps[-1].tools[-1], {"city": "Oslo"})],
+    )
+    first, second, _ = host.steps
+    assert second.tools[:-1] == first.tools
+    assert second.tools[-1].startswith("sky_forecast_today_")
+    assert host.seen["c2"].text == "Rain in Oslo."
+
+
+async def test_the_sessions_instructions_follow_the_agents_own(host):
+    await host.say("Hi.")
+    text = host.steps[0].instructions
+    assert text.index("Be brief.") < text.index("tool_search") < text.index("You are watched.")
+
+
+async def test_a_deferred_tool_can_be_called_by_name(host):
+    await host.say("Rain?", [("sky.forecast/today", {"city": "Oslo"})])
+    assert host.seen["c1"].text == "Rain in Oslo."
+    assert len(host.steps[1].tools) == len(host.steps[0].tools) + 1
+    assert "sky.forecast/today" not in host.steps[1].tools
+
+
+async def test_calls_run_in_the_models_order_beside_the_frameworks_own(start, world):
+    host = start(own=[clock])
+    writes = [write(str(n), 0.02 if n % 3 == 0 else 0) for n in range(12)]
+    await host.say("Go.", [*writes[:2], ("clock", {}), *writes[2:]])
+    assert world.done == [str(n) for n in range(12)]
+    assert host.seen["c3"].text == "Noon."
+    assert host.seen["c4"].text == "Wrote 2."
+
+
+async def test_safe_calls_overlap(host, world, monkeypatch):
+    monkeypatch.setattr("agentkit.adapters._gather._FOR_LATER", 60)
+    meeting = asyncio.Barrier(3)
+
+    @build_tool(concurrency_safe=True, timeout=60)
+    async def meet() -> str:
+        await meeting.wait()
+        return "Met."
+
+    world.catalog.add(meet)
+    await host.say("Go.", [("meet", {})] * 3)
+    assert [seen.text for seen in host.seen.values()] == ["Met."] * 3
+
+
+async def test_the_turns_budget_holds(host, world):
+    world.options["max_turn_chars"] = 10_000
+    await host.say("Go.", [("read", {"size": 9_000})] * 4)
+    assert 8_000 < sum(len(seen.text) for seen in host.seen.values()) <= 10_000
+    assert all("read_result" in seen.text for seen in host.seen.values())
+
+
+@pytest.mark.parametrize(
+    ("call", "told"),
+    [
+        (("fail", {}), "Out of order."),
+        (("write", {"txet": "a"}), "text"),
+        (("write", '{"text": oops}'), "not valid JSON"),
+        (("wirte", {"text": "a"}), "Did you mean write?"),
+        (("clokc", {}), "You also have clock."),
+    ],
+)
+async def test_five_errors_in_a_row_do_not_end_the_run(start, world, call, told):
+    host = start(own=[clock])
+    assert await host.say("Go.", *[[call]] * 5, [write("a")]) == []
+    *errors, last = host.seen.values()
+    assert [(seen.is_error, told in seen.text) for seen in errors] == [(True, True)] * 5
+    assert (last.text, last.is_error) == ("Wrote a.", False)
+    assert len(world.watch.results) == 6
+
+
+async def test_blank_arguments_are_none(host):
+    assert await host.say("Go.", [("read", "")]) == []
+    assert host.seen["c1"].text == "x"
+
+
+async def test_arguments_may_have_any_name(host, world, echo):
+    world.catalog.add(echo("echo"))
+    arguments = dict.fromkeys(
+        ["self", "config", "run_manager", "type", "args", "INVALID_JSON"], "1"
+    )
+    await host.say("Go.", [("echo", arguments), ("echo", {"INVALID_JSON": '{"a": 1}'})])
+    assert all(name in host.seen["c1"].text for name in arguments)
+    assert "INVALID_JSON" in host.seen["c2"].text
+
+
+async def test_images_arrive_in_the_frameworks_form(host):
+    await host.say("Go.", [("draw", {})])
+    assert host.seen["c1"] == ("A chart.", False, [b"\x89PNG chart"])
+
+
+async def test_a_hidden_tool_is_refused(host, world):
+    world.options["only"] = ["read"]
+    await host.say("Go.", [write("a")])
+    assert "not available" in host.seen["c1"].text
+    assert world.done == []
+    assert all("write" not in step.tools for step in host.steps)
+
+
+async def test_a_pause_holds_later_calls_and_nothing_runs_twice(start, world):
+    ticks = []
+
+    def tick() -> str:
+        """Count."""
+        ticks.append(1)
+        return "Tick."
+
+    first = start(own=[tick])
+    paused = await first.say("Go.", [write("a"), delete("b"), ("tick", {}), write("c")])
+    assert paused[0] == "c2"
+    assert world.done == ["a"]
+
+    second = start(own=[tick]).take_over(first.hand_over())
+    assert await second.decide({}, [write("d")]) == []
+    assert (world.done, ticks) == (["a", "-b", "c", "d"], [1])
+    texts = [second.seen[f"c{n}"].text for n in range(1, 5)]
+    assert texts == ["Wrote a.", "Deleted b.", "Tick.", "Wrote c."]
+    assert world.pending() == []
+    assert world.opened == 2
+
+
+@pytest.mark.parametrize("behind", [[], ["b"]])
+async def test_a_rejection_reaches_the_model_and_the_session(host, world, behind):
+    await host.say("Go.", [delete("a"), *map(write, behind)])
+    assert await host.decide({"c1": "Keep it."}) == []
+    assert "Keep it." in host.seen["c1"].text
+    assert world.done == behind
+    assert world.watch.results.count(("c1", "denied")) == 1
+    assert world.pending() == []
+
+
+async def test_each_of_several_requests_gets_its_own_decision(host, world):
+    assert await host.say("Go.", [delete("a"), delete("b"), delete("c")]) == ["c1", "c2", "c3"]
+    assert await host.decide({"c2": "No."}, [delete("d")]) == ["c4"]
+    assert await host.decide({}) == []
+    assert world.done == ["-a", "-c", "-d"]
+
+
+@pytest.mark.parametrize("kind", ["pydantic_ai", "openai_agents"], indirect=True)
+async def test_a_call_that_only_waits_can_be_rejected_too(host, world):
+    assert await host.say("Go.", [delete("a"), write("b"), write("c")]) == ["c1", "c2", "c3"]
+    await host.decide({"c2": "Not b."})
+    assert world.done == ["-a", "c"]
+    assert world.pending() == []
+
+
+@pytest.mark.parametrize("kind", ["pydantic_ai", "langchain"], indirect=True)
+async def test_edited_arguments_are_validated_and_run(host, world):
+    await host.say("Go.", [delete("a"), delete("b")])
+    await host.decide({"c1": {"name": "z"}, "c2": {"name": ["no"]}})
+    assert world.done == ["-z"]
+    assert host.seen["c2"].is_error
+
+
+async def test_a_waiting_call_that_comes_to_need_approval_does_not_run(host, world, kind):
+    class Wary(Extension):
+        def guard(self, check):
+            return Verdict.ask("Something was deleted.") if world.done else None
+
+    world.catalog.use(Wary())
+    await host.say("Go.", [delete("a"), write("b")])
+    paused = await host.decide({})
+    assert world.done == ["-a"]
+    if kind is OpenAiAgents:  # It cannot pause twice for one call.
+        assert "call it again" in host.seen["c2"].text
+    else:
+        assert paused == ["c2"]
+        await host.decide({})
+        assert world.done == ["-a", "b"]
+    assert world.pending() == []
+
+
+async def test_a_decision_counts_once(start, host, world, kind):
+    await host.say("Go.", [delete("a")])
+    copy = start().take_over(host.hand_over())
+    await host.decide({})
+    if kind is PydanticAi:  # The approval could be another capability's, so it asks anew.
+        assert await copy.decide({}) == ["c1"]
+        assert "decided already" in copy.output.metadata["c1"]["reason"]
+    else:
+        with pytest.raises(ApprovalError, match="decided already"):
+            await copy.decide({})
+    assert world.done == ["-a"]
+
+
+async def test_an_approved_call_does_not_run_unless_its_decision_is_saved(start, host, world):
+    def refuse(context, state):
+        raise AgentKitError("Someone else has resumed this.")
+
+    await host.say("Go.", [delete("a"), write("b")])
+    with pytest.raises(Exception, match="Someone else"):
+        await start(save=refuse).take_over(host.hand_over()).decide({})
+    assert world.done == []
+
+
+async def test_a_tool_that_is_gone_by_the_resume_answers_so(host, world):
+    await host.say("Go.", [delete("a")])
+    world.catalog.remove("delete")
+    assert await host.decide({}) == []
+    assert host.seen["c1"].is_error
+    assert world.pending() == []
+
+
+async def test_an_approver_in_the_session_needs_no_pause(host, world):
+    world.options["approve"] = lambda request: request.call.arguments["name"] == "a"
+    assert await host.say("Go.", [delete("a"), delete("b")]) == []
+    assert world.done == ["-a"]
+
+
+async def test_two_conversations_on_one_agent_share_nothing(host, world):
+    await host.say("Go.", [("tool_search", {"query": "weather"})], [delete("a")])
+    anas, loaded = host.saved, host.steps[-1].tools
+    host.user, host.saved = "bo", None
+    await host.say("Hi.", [write("b")])
+    assert host.steps[-1].tools == loaded[:-1]
+    assert (len(world.pending("ana")), world.pending("bo")) == (1, [])
+    host.user, host.saved = "ana", anas
+    await host.decide({})
+    assert host.steps[-1].tools == loaded
+    assert world.done == ["b", "-a"]
+
+
+async def test_a_factorys_sessions_are_let_go(kind, mode, world):
+    alive = weakref.WeakSet()
+
+    async def open(context):
+        alive.add(session := world.open(context))
+        return session
+
+    host = kind(open, save=world.save, mode=mode)
+    await host.say("Go.", [write("a")], [delete("b")])
+    await host.decide({})
+    host.events = None
+    if kind is OpenAiAgents:  # The scripted model keeps the tools that it was offered.
+        host.runner.agent.model = None
+    async with asyncio.timeout(60):
+        while gc.collect() >= 0 and alive:
+            await asyncio.sleep(0.01)
+    assert (world.opened, len(alive)) == (2, 0)
+
+
+async def test_each_run_is_a_request(host, world):
+    await host.say("One.", [write("a")])
+    await host.say("Two.", [delete("a")])
+    await host.decide({})
+    with pytest.raises(OSError, match="down"):
+        await host.say("Three.", OSError("The model is down."))
+    assert world.watch.requests == [
+        ("One.", "success"),
+        ("Two.", "unknown"),
+        ("Two.", "success"),
+        ("Three.", "failed"),
+    ]
+
+
+async def test_the_hosts_own_request_is_kept(kind, mode, world):
+    session = Session(world.catalog)
+    with session.request("Mine.") as request:
+        await kind(session, mode=mode).say("Go.", [write("a")])
+        request.outcome = "failed"
+    assert world.watch.requests == [("Mine.", "failed")]
+
+
+async def test_what_an_extension_sets_during_a_request_reaches_tools(host, world):
+    asked = contextvars.ContextVar("asked")
+
+    class Tell(Extension):
+        @contextmanager
+        def during(self, request):
+            token = asked.set(request.text)
+            yield
+            asked.reset(token)
+
+    world.catalog.use(Tell())
+    world.catalog.add(build_tool(lambda: asked.get(), name="asked"))
+    await host.say("Why?", [("asked", {})])
+    assert host.seen["c1"].text == "Why?"
+
+
+async def test_a_blocking_sessions_tools_run_on_its_own_loop(kind, world):
+    @build_tool
+    async def loop() -> str:
+        return str(id(asyncio.get_running_loop()))
+
+    with Session([loop]).blocking() as session:
+        host = kind(session, mode="sync")
+        await host.say("Go.", [("loop", {})])
+        assert host.seen["c1"].text == session.call("loop").text
+
+
+async def test_cancelling_lets_a_block_tool_finish_and_starts_no_other(kind, world):
+    started, go_on = asyncio.Event(), asyncio.Event()
+
+    @build_tool
+    async def slow() -> str:
+        started.set()
+        await go_on.wait()
+        world.done.append("slow")
+        return "Slow."
+
+    world.catalog.add(slow)
+    session = Session(world.catalog)
+    task = asyncio.create_task(kind(session).say("Go.", [("slow", {}), write("a")]))
+    await started.wait()
+    task.cancel()
+    await asyncio.sleep(0.2)
+    go_on.set()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    assert (await session.call(*write("b"))).text == "Wrote b."
+    assert world.done == ["slow", "b"]
+    assert world.watch.requests == [("Go.", "unknown")]
+
+
+async def test_a_name_that_the_agent_has_too_is_refused(kind, world):
+    def write() -> str:
+        """Write."""
+
+    with pytest.raises(Exception, match="'write'"):
+        await kind(Session(world.catalog), own=[write]).say("Go.")
+
+
+async def test_what_is_no_session_is_refused(kind, world):
+    with pytest.raises(DefinitionError, match="takes a Session"):
+        kind(world.catalog)
+    with pytest.raises(DefinitionError, match="return a Session"):
+        await kind(lambda context: None).say("Go.")
