@@ -137,6 +137,7 @@ class OnResponses(Conversation):
 def no_tracing(monkeypatch):
     for name in ("LANGSMITH", "LANGCHAIN"):
         monkeypatch.setenv(f"{name}_TRACING_V2", "false")
+    monkeypatch.setenv("PYDANTIC_AI_NO_VERSION_CHECK", "1")
     monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
 
 
