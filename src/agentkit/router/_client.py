@@ -220,7 +220,8 @@ async def connect(
     client = Client(line)
     async with background() as tasks:
         try:
-            tasks.start_soon(line.run, await line.dialer.dial(timeout) if wait else None)
+            first = await line.dialer.dial(timeout, tasks) if wait else None
+            tasks.start_soon(line.run, first, tasks)
             if wait:  # once the ping is answered, so are the joins
                 await client._send(await line.ready(), {"type": "ping", "id": _new_id()}, True)
             yield client

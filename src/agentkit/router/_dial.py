@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import anyio
 import attrs
-from anyio.abc import ByteStream
+from anyio.abc import ByteStream, TaskGroup
 from anyio.streams.tls import TLSStream
 from websockets.client import ClientProtocol
 from websockets.exceptions import InvalidURI
@@ -61,7 +61,7 @@ class Dialer:
         if token is not None:
             self._headers["Authorization"] = f"Bearer {_wire.check_token(token)}"
 
-    async def dial(self, timeout: float) -> Connection:
+    async def dial(self, timeout: float, tasks: TaskGroup) -> Connection:
         uri = self._uri
         try:
             with anyio.fail_after(timeout):
@@ -74,7 +74,7 @@ class Dialer:
                             ssl_context=self._tls,
                             standard_compatible=False,
                         )
-                    return await self._greet(stream)
+                    return await self._greet(stream, tasks)
                 except BaseException:
                     await anyio.aclose_forcefully(stream)
                     raise
@@ -86,12 +86,12 @@ class Dialer:
                 cause = cause.exceptions[0]
             raise self._unreachable(str(cause) or "it hung up; check ws:// or wss://") from error
 
-    async def _greet(self, stream: ByteStream) -> Connection:
+    async def _greet(self, stream: ByteStream, tasks: TaskGroup) -> Connection:
         protocol = ClientProtocol(self._uri, max_size=_wire.LARGEST_FRAME, logger=MUTE)
         request = protocol.connect()
         request.headers.update(self._headers)
         await stream.send(request.serialize())
-        link = Link(stream, protocol)
+        link = Link(stream, protocol, tasks)
         events: list[Event] = []
         while not (events or link.ended or protocol.handshake_exc):
             events = await link.read()

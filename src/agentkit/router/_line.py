@@ -10,6 +10,7 @@ from typing import Any
 
 import anyio
 import attrs
+from anyio.abc import TaskGroup
 from websockets.frames import CloseCode
 
 from agentkit.messages import Message
@@ -62,12 +63,12 @@ class Line:
         connection = self.connection
         return connection if connection and connection.link.writable and not self.end else None
 
-    async def run(self, connection: Connection | None) -> None:
+    async def run(self, connection: Connection | None, tasks: TaskGroup) -> None:
         """Hold `connection`, and each one after it, until the line ends."""
         delay = _FIRST_DELAY
         while not self.end:
             try:
-                connection = connection or await self.dialer.dial(self.timeout)
+                connection = connection or await self.dialer.dial(self.timeout, tasks)
                 since, self._trouble = anyio.current_time(), "it was lost"
                 await self._hold(connection)
                 if anyio.current_time() - since > _LONGEST_DELAY:
@@ -149,7 +150,6 @@ class Line:
             link.flush()
             self._changed.notify()
             async with background() as tasks:
-                tasks.start_soon(link.write)
                 tasks.start_soon(self._watch, connection, tasks.cancel_scope)
                 frames = connection.early
                 while frames or not link.ended:

@@ -3,7 +3,7 @@
 import logging
 from collections import deque
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 import anyio
 from anyio.abc import ByteStream, TaskGroup
@@ -60,7 +60,7 @@ async def background() -> AsyncIterator[TaskGroup]:
 
 
 class Link:
-    """One task calls `read`, one runs `write`, and any may `put`.
+    """One task calls `read`, and any may `put`. A writer runs in `tasks` while there is work.
 
     Attributes:
         queued: The bytes that wait to be written.
@@ -71,14 +71,15 @@ class Link:
         moved: Notified when `queued` shrinks, or `writable` ends.
     """
 
-    def __init__(self, stream: ByteStream, protocol: Protocol) -> None:
+    def __init__(self, stream: ByteStream, protocol: Protocol, tasks: TaskGroup) -> None:
         self.stream = stream
         self.protocol = protocol
         self.queued = self.silent = self.stuck = 0
         self.writable = True
         self.ended = False
         self.moved = Signal()
-        self._work = Signal()
+        self._tasks = tasks
+        self._writing = False
         self._queue: deque[bytes] = deque()
         self._message = bytearray()
         self._is_text = True
@@ -127,7 +128,9 @@ class Link:
         if self.writable:
             self._queue.append(data)
             self.queued += len(data)
-            self._work.notify()
+            if not self._writing:
+                self._writing = True
+                self._tasks.start_soon(self._write)
 
     def flush(self) -> None:
         """Queue what the protocol has to say. Nothing may follow a close frame."""
@@ -149,18 +152,16 @@ class Link:
         self._queue.clear()
         self.moved.notify()
 
-    async def write(self) -> None:
-        """Write the queue in batches, until cancelled or the connection breaks."""
+    async def _write(self) -> None:
         try:
-            with suppress(*LOST):
-                while True:
-                    while not self._queue:
-                        await self._work.wait()
-                    await self._write_batch()
-        finally:
+            while self._queue:
+                await self._write_batch()
+        except LOST:
             self.writable = False
             self.discard()
             self.queued = 0
+        finally:
+            self._writing = False
 
     async def _write_batch(self) -> None:
         frames, size = [], 0

@@ -18,16 +18,17 @@ from anyio.abc import ByteStream, SocketAttribute, SocketListener, SocketStream,
 from anyio.streams.tls import TLSStream
 from websockets.frames import CloseCode, Frame, Opcode
 from websockets.http11 import Request
-from websockets.protocol import Event
+from websockets.protocol import State
 from websockets.server import ServerProtocol
 
 from agentkit.router import _wire
 from agentkit.router._handshake import read_request, refusal, select_subprotocol
-from agentkit.router._link import GOODBYE_SECONDS, LOST, MUTE, Link, Signal, background, log
+from agentkit.router._link import GOODBYE_SECONDS, LOST, MUTE, Link, Signal, log
 from agentkit.router._router import Output, Router
 from agentkit.router._wire import RouterError
 
 MAX_HANDSHAKES = 512
+_COPIES_PER_TURN = 4096  # a burst to a large room lets the other connections have their turns
 _LONGEST_HANDSHAKE = 32768
 # The system would buffer megabytes, behind which a slow reader looks like a stalled one.
 _SEND_BUFFER = 131072
@@ -62,8 +63,10 @@ class Limits:
 
 
 class Peer(Link):
-    def __init__(self, stream: ByteStream, protocol: ServerProtocol) -> None:
-        super().__init__(stream, protocol)
+    def __init__(self, stream: ByteStream, max_frame: int, tasks: TaskGroup) -> None:
+        # Not the handshake's protocol, which would keep the request in memory, token and all.
+        protocol = ServerProtocol(state=State.OPEN, max_size=max_frame, logger=MUTE)
+        super().__init__(stream, protocol, tasks)
         self.scope = anyio.CancelScope()
         self.waits_for: Peer | None = None
         self.answers = 0  # the bytes that it has itself added to its queue, since that was full
@@ -90,7 +93,9 @@ class Relay:
         limits: Limits,
         origins: frozenset[str],
         tls: ssl.SSLContext | None,
+        tasks: TaskGroup,
     ) -> None:
+        self._tasks = tasks
         self._router = router
         self._limits = limits
         self._origins = origins
@@ -105,10 +110,10 @@ class Relay:
             _wire.MAX_FRAME_HEADER: str(int(limits.max_frame)),
         }
 
-    async def accept(self, listener: SocketListener, tasks: TaskGroup) -> None:
+    async def accept(self, listener: SocketListener) -> None:
         while True:
             try:
-                tasks.start_soon(self._serve, await listener.accept())
+                self._tasks.start_soon(self._serve, await listener.accept())
             except (OSError, anyio.BrokenResourceError) as error:  # such as too many open files
                 log.warning("Cannot accept a connection: %s", error.__cause__ or error)
                 await anyio.sleep(0.5)
@@ -122,14 +127,17 @@ class Relay:
             await anyio.sleep(tick)
             sweeps += 1
             beat = sweeps % round(limits.heartbeat / tick) == 0
+            # Waiting senders cannot pass this. Notices can, and senders that keep being replaced.
+            ceiling = (len(self._peers) + 2) * max(limits.max_queue, limits.max_frame)
             for peer in self._peers:
                 peer.silent = 0 if peer.waits_for else peer.silent + 1
                 peer.stuck = peer.stuck + 1 if peer.queued and not peer.is_held() else 0
-                if peer.queued > limits.max_queue and peer.stuck * tick > limits.stall_timeout:
+                overdue = peer.stuck * tick > limits.stall_timeout
+                if peer.queued > (limits.max_queue if overdue else ceiling):
                     self._drop(peer, _wire.STALLED, "stalled")
                 elif peer.silent * tick > 2 * limits.heartbeat:
                     self._drop(peer, _wire.SILENT, "silent")
-                elif beat and peer.writable:
+                elif beat and peer.writable and not peer.ended:
                     peer.protocol.send_ping(b"")
                     peer.flush()
 
@@ -173,9 +181,7 @@ class Relay:
         return None
 
     async def _greet(self, stream: ByteStream) -> Peer | None:
-        protocol = ServerProtocol(
-            max_size=int(self._limits.max_frame), select_subprotocol=select_subprotocol, logger=MUTE
-        )
+        protocol = ServerProtocol(select_subprotocol=select_subprotocol, logger=MUTE)
         size = 0
         while not (events := protocol.events_received()):
             if protocol.handshake_exc or size >= _LONGEST_HANDSHAKE:
@@ -188,7 +194,7 @@ class Relay:
             return None  # a client sends no frame before it is answered
         response = protocol.accept(request)
         if response.status_code == 101:
-            peer = Peer(stream, protocol)
+            peer = Peer(stream, int(self._limits.max_frame), self._tasks)
             try:
                 outputs = self._router.connect(peer, **read_request(request, self._origins))
             except RouterError as error:
@@ -196,8 +202,7 @@ class Relay:
                 response = refusal(protocol, error)
             else:
                 response.headers.update(self._headers)
-                protocol.send_response(response)
-                peer.flush()
+                peer.put(response.serialize())
                 self._deliver(outputs)
                 return peer
         await stream.send(response.serialize())
@@ -207,49 +212,62 @@ class Relay:
         self._peers.add(peer)
         try:
             with peer.scope:
-                async with background() as tasks:
-                    tasks.start_soon(peer.write)
-                    while not peer.ended:
-                        await self._wait_for_room(peer, self._route(peer, await peer.read()))
-                    self._deliver(self._router.disconnect(peer))
-                    await peer.finish()
-                    # To close with data unread would reset the connection, and lose our last words.
-                    with anyio.move_on_after(GOODBYE_SECONDS), suppress(*LOST):
-                        await stream.send_eof()
-                        while True:
-                            await stream.receive()
+                while not peer.ended:
+                    await self._route(peer)
+                self._deliver(self._router.disconnect(peer))
+                await peer.finish()
+                # To close with data unread would reset the connection, and lose our last words.
+                if not peer.queued:
+                    await stream.send_eof()
+                    with anyio.move_on_after(GOODBYE_SECONDS):
+                        async for _ in stream:
+                            pass
         finally:
             self._peers.remove(peer)
             self._deliver(self._router.disconnect(peer))
             self._gone.notify()
 
-    def _route(self, peer: Peer, events: list[Event]) -> set[Peer]:
-        """Route what `peer` sent. Gives the peers whose queues it has filled."""
+    async def _route(self, peer: Peer) -> None:
+        """Route what one read brings, waiting after any frame that fills a queue."""
+        messages = peer.messages(await peer.read())
+        if peer.queued <= self._limits.max_queue:
+            peer.answers = 0
         full: set[Peer] = set()
+        copies = 0
+        for message in messages:
+            before = peer.queued
+            copies += self._deliver(self._router.receive(peer, message), full)
+            if full:
+                await self._wait_for_room(peer, full, peer.queued - before)
+            if copies > _COPIES_PER_TURN:
+                copies = 0
+                await anyio.lowlevel.checkpoint()
         before = peer.queued
-        for message in peer.messages(events):
-            self._deliver(self._router.receive(peer, message), full)
         peer.flush()
-        # Its own answers have an allowance, or a slow reader could not be heard to say so.
-        peer.answers = peer.answers + peer.queued - before if before > self._limits.max_queue else 0
-        full.discard(peer)
-        if peer.answers > self._limits.max_queue:
-            full.add(peer)
-        return full
+        if peer.queued > self._limits.max_queue:
+            await self._wait_for_room(peer, {peer}, peer.queued - before)
 
-    def _deliver(self, outputs: list[Output[Peer]], full: set[Peer] | None = None) -> None:
+    def _deliver(self, outputs: list[Output[Peer]], full: set[Peer] | None = None) -> int:
+        """Queue `outputs`, add the peers whose queues are then full to `full`, and count copies."""
+        copies = 0
         for output in outputs:
             data = Frame(Opcode.TEXT, output.text.encode()).serialize(mask=False)
+            copies += len(output.to)
             for peer in output.to:
                 peer.put(data)
                 if output.close:
                     peer.cut(_wire.REPLACED, "replaced")
                 elif peer.queued > self._limits.max_queue and full is not None:
                     full.add(peer)
+        return copies
 
-    async def _wait_for_room(self, sender: Peer, full: set[Peer]) -> None:
-        for reader in full:
-            sender.waits_for = reader
+    async def _wait_for_room(self, sender: Peer, full: set[Peer], answered: int) -> None:
+        # Its own answers have an allowance, or a slow reader could not be heard to say so.
+        sender.answers += answered
+        if sender.answers <= self._limits.max_queue:
+            full.discard(sender)
+        while full:
+            reader = sender.waits_for = full.pop()
             while reader.writable and reader.queued > self._limits.max_queue:
                 await reader.moved.wait()
         sender.waits_for = None

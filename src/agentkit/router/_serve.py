@@ -51,10 +51,11 @@ async def serve(
     limits = limits or Limits()
     tokens = tokens if isinstance(tokens, Mapping) else as_names(tokens)
     router = Router[Peer](tokens=tokens, names=names, max_connections=limits.max_connections)
-    relay = Relay(router, limits, check_origins(origins), tls)
+    origins = check_origins(origins)
     sockets = await bind(host, port, loopback_only=not (tokens or names))
     port = sockets[0].getsockname()[1]
     async with background() as connections:
+        relay = Relay(router, limits, origins, tls, connections)
         connections.start_soon(relay.sweep)
         async with AsyncExitStack() as stack:
             for bound in sockets:
@@ -65,6 +66,6 @@ async def serve(
             ]
             accepting = await stack.enter_async_context(background())
             for listener in listeners:
-                accepting.start_soon(relay.accept, listener, connections)
+                accepting.start_soon(relay.accept, listener)
             yield Server(address_of(host, port, secure=tls is not None), port)
         await relay.close()

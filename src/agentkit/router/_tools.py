@@ -1,5 +1,6 @@
 """The router as three tools for a model."""
 
+import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Annotated, Any
@@ -80,7 +81,9 @@ def tools_for(client: Callable[[], Client]) -> list[Tool[..., Any]]:
         # Nothing is awaited from here on, so that an interrupt cannot lose what was taken.
         line = client()._line
         more = [line.take() for _ in range(min(limit - 1, len(line.inbox.items)))]
-        return [_show(client(), delivery) for delivery in (first, *more)]
+        shown = [_show(client(), delivery) for delivery in (first, *more)]
+        # JSON can spell half a surrogate pair, which no provider would take from the host.
+        return list(json.loads(json.dumps(shown, ensure_ascii=False).encode("utf-8", "replace")))
 
     return [router_peers, router_send, router_receive]
 

@@ -35,7 +35,16 @@ async def send_skill(
         "name": (await anyio.Path(skill_dir).resolve()).name,
         "package": base64.b64encode(package).decode(),
     }
-    reply = await client.request(target, offer, event=TRANSFER_EVENT, timeout=timeout)
+    try:
+        reply = await client.request(target, offer, event=TRANSFER_EVENT, timeout=timeout)
+    except RouterError as error:
+        if error.code != "too_large":
+            raise
+        raise RouterError(
+            "too_large",
+            f"The skill packs to {len(package):,} bytes, which is too large to send. {error} "
+            "Raise the router's max_frame, or copy the package another way.",
+        ) from None
     result = reply.payload if reply.event == RESULT_EVENT else None
     result = result if isinstance(result, dict) else {"reason": "Its reply was no skill_result."}
     reason = str(result.get("reason", ""))[:_LONGEST_REASON]
