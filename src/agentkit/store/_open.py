@@ -74,13 +74,16 @@ def _database(location: Location, timeout: float) -> Database:
 
         return Postgres(os.fspath(location).strip(), timeout)
 
-    from agentkit.store._sqlite import Sqlite
+    from agentkit.store._sqlite import Sqlite, not_a_database
 
     if path is not None:
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             if path.is_dir():
                 raise StoreError(f"{path} is a folder. Give the store the path of a file.")
+            # SQLite would take a file of one byte for an empty database, and write over it.
+            if path.exists() and path.stat().st_size == 1:
+                raise not_a_database(path)
         except OSError as error:
             raise StoreError(f"The store {path} cannot be opened: {error}.") from error
     return Sqlite(path, timeout)

@@ -47,6 +47,12 @@ class Sqlite:
         return ()
 
 
+def not_a_database(path: str | Path) -> StoreError:
+    return StoreError(
+        f"{path} is not a SQLite database, and was left untouched. Give the store its own file."
+    )
+
+
 class _Connection:
     def __init__(self, database: Sqlite) -> None:
         self._database = database
@@ -72,7 +78,7 @@ class _Connection:
     def run(
         self, sql: str, parameters: Parameters, deadline: float | None = None
     ) -> tuple[list[Row], int]:
-        values = [escape(value) if isinstance(value, str) else value for value in parameters]
+        values = parameters and [escape(v) if isinstance(v, str) else v for v in parameters]
         while True:
             try:
                 cursor = self._raw.execute(sql, values)
@@ -81,10 +87,7 @@ class _Connection:
                 label = self._database.label
                 code = getattr(error, "sqlite_errorcode", 0) & 0xFF
                 if code == sqlite3.SQLITE_NOTADB:
-                    raise StoreError(
-                        f"{label} is not a SQLite database, and was left untouched. "
-                        "Give the store a file of its own."
-                    ) from error
+                    raise not_a_database(label) from error
                 if code not in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL):
                     raise StoreError(f"The store {label} failed: {error}.") from error
                 deadline = deadline or time.monotonic() + self._database.timeout

@@ -45,7 +45,7 @@ T = TypeVar("T")
 _SECONDS_BETWEEN_TRIES = 0.1
 # Neither SQLite's lock nor a thread's is fair, so a writer that never pauses steps aside for a
 # moment after holding them for this long.
-_SECONDS_OF_A_TURN = 0.05
+_SECONDS_OF_A_TURN = 0.1
 _SECONDS_ASIDE = 0.002
 
 

@@ -49,6 +49,8 @@ def task_id(value: object) -> str:
 
 def task_ids(values: Ids) -> tuple[str, ...]:
     """Distinct ids, in order. One id stands for a list of one, never for its digits."""
+    if isinstance(values, tuple) and not values:
+        return ()
     if not isinstance(values, Iterable) or isinstance(values, str | bytes):
         return (task_id(values),)
     ids = [task_id(value) for value in islice(values, _MOST_IDS + 1)]

@@ -16,7 +16,7 @@ from agentkit.tasks._task import Claim, Status, Task
 _RECORDED = ("subject", "description", "status", "owner", "progress", "metadata")
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class Edit:
     """A checked request to `update`. `values` holds the plain fields that are set."""
 
@@ -37,6 +37,7 @@ def create(rows: Rows, edit: Edit) -> Task:
     id, now = str(rows.last_id() + 1), rows.now
     if id in edit.add_blocked_by or id in edit.add_blocks:
         raise CycleError([id, id])
+    rows.statuses(edit.add_blocks)  # Now, so that a refusal does not count the new task.
     task = Task(id=id, created_at=now, updated_at=now, metadata=edit.metadata or {}, **edit.values)
     task, edges = _rewire(rows, task, edit.add_blocked_by, ())
     rows.insert(task)
@@ -70,11 +71,11 @@ def update(rows: Rows, id: str, edit: Edit) -> Task:
     if edit.status and (edit.status != task.status or task.status == Status.COMPLETED):
         task = transition(task, edit.status, at=rows.now, actor=actor)
     if edit.values:
-        task = attrs.evolve(task, **edit.values)
+        task = task._with(**edit.values)
     if edit.metadata:
         removed = {key for key, value in edit.metadata.items() if value is None}
         merged = {k: v for k, v in {**task.metadata, **edit.metadata}.items() if k not in removed}
-        task = attrs.evolve(task, metadata=_checks.metadata(merged))
+        task = task._with(metadata=_checks.metadata(merged))
 
     if task.status == Status.IN_PROGRESS and task.owner == before.task.owner:
         after = before._replace(task=task)
@@ -83,7 +84,7 @@ def update(rows: Rows, id: str, edit: Edit) -> Task:
             f"Task #{id} would be in progress with no owner. Set it to pending instead."
         )
     else:  # The claim ends with the work, or when the task is handed on.
-        after = Stored(attrs.evolve(task, expires_at=None) if task.expires_at else task)
+        after = Stored(task._with(expires_at=None) if task.expires_at else task)
     released = (before.task.status, task.status) == (Status.IN_PROGRESS, Status.PENDING)
     task = _keep(rows, before.task, after, actor, "released" if released else "updated", edges)
     if edit.status == Status.COMPLETED:
@@ -108,7 +109,7 @@ def claim(rows: Rows, owner: str, lease: float | None, id: str | None) -> Claim 
     started = transition(task, Status.IN_PROGRESS, at=rows.now, actor=owner)
     token = os.urandom(12).hex()
     expires_at = None if lease is None else rows.now + timedelta(seconds=lease)
-    after = Stored(attrs.evolve(started, expires_at=expires_at), token, lease)
+    after = Stored(started._with(expires_at=expires_at), token, lease)
     return Claim(_keep(rows, task, after, owner, "claimed"), token)
 
 
@@ -117,7 +118,7 @@ def renew(rows: Rows, id: str, token: str, lease: float | None) -> Claim:
     require_token(stored.task, stored.token, token)
     task, lease = stored.task, lease or stored.lease
     if lease is not None:
-        task = attrs.evolve(task, expires_at=rows.now + timedelta(seconds=lease))
+        task = task._with(expires_at=rows.now + timedelta(seconds=lease))
         rows.save(Stored(task, token, lease))
     return Claim(task, token)
 
@@ -126,7 +127,7 @@ def release_all(rows: Rows, owner: str, actor: str | None) -> list[Task]:
     released = []
     for task, _, _ in rows.find([Status.PENDING, Status.IN_PROGRESS], owner, None):
         if task.status == Status.PENDING:
-            free = attrs.evolve(task, owner=None)
+            free = task._with(owner=None)
         else:
             free = transition(task, Status.PENDING, at=rows.now)
         released.append(_keep(rows, task, Stored(free), actor, "released"))
@@ -160,23 +161,24 @@ def _keep(
     edges: Mapping[str, Any] | None = None,
 ) -> Task:
     """Save a task as its next version and record what changed, unless nothing did."""
+    new, old = vars(after.task), vars(before)
     fields = {
         field: value
         for field in _RECORDED
-        if _differs(value := getattr(after.task, field), getattr(before, field))
+        if (value := new[field]) is not old[field] and _differs(value, old[field])
     }
     fields.update(edges or {})
     if not fields:
         return after.task
-    task = attrs.evolve(after.task, version=before.version + 1, updated_at=rows.now)
-    rows.save(after._replace(task=task), fields)
+    task = after.task._with(version=before.version + 1, updated_at=rows.now)
+    rows.save(Stored(task, after.token, after.lease), fields)
     rows.record(task, actor, action, fields)
     return task
 
 
 def _differs(new: object, old: object) -> bool:
     # In Python, though not in JSON, 1 equals true.
-    return new is not old and (new != old or (isinstance(new, dict) and repr(new) != repr(old)))
+    return new != old or (isinstance(new, dict) and repr(new) != repr(old))
 
 
 def _rewire(
@@ -194,8 +196,7 @@ def _rewire(
         rows.unlink(task.id, id)
     for id in added:
         rows.link(task.id, id, statuses[id] != Status.COMPLETED)
-    task = attrs.evolve(
-        task,
+    task = task._with(
         blocked_by=_changed(task.blocked_by, added, removed),
         waiting_on=_changed(task.waiting_on, opened, removed),
     )
@@ -216,7 +217,7 @@ def _rewire_dependants(rows: Rows, task: Task, edit: Edit) -> Task:
             before = _load(rows, id)
             after, edges = _rewire(rows, before.task, add, remove)
             _keep(rows, before.task, before._replace(task=after), edit.actor, "updated", edges)
-    return attrs.evolve(task, blocks=_changed(task.blocks, added, removed))
+    return task._with(blocks=_changed(task.blocks, added, removed))
 
 
 def _refuse_cycle(rows: Rows, task: Task) -> None:

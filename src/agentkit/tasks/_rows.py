@@ -6,7 +6,7 @@ No statement joins tables, so none depends on the planner's statistics to be qui
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from agentkit.store._database import Parameters, Row
@@ -43,7 +43,7 @@ class Rows:
         self._list = name
         self._concat = concat
 
-    @property
+    @cached_property
     def now(self) -> datetime:
         return datetime.fromtimestamp(self._tx.now, UTC)
 
@@ -72,9 +72,7 @@ class Rows:
     def first_ready(self, owner: str) -> tuple[Task | None, datetime | None]:
         """The oldest task that `owner` can claim, and `next_expiry`, in one round trip."""
         row = self._tx.one(
-            f"""SELECT {_columns(self._concat)}, ({_NEXT_EXPIRY}) FROM tasks t
-            WHERE list = ? AND id = (SELECT MIN(id) FROM (
-                SELECT ({_FIRST_READY}) AS id UNION ALL SELECT ({_FIRST_READY})) AS firsts)""",
+            _first_ready(self._concat),
             (self._list, self._list, self._list, "", self._list, owner),
         )
         if row is None:
@@ -215,7 +213,7 @@ class Rows:
         ]
 
     def _select(self, where: str, values: Parameters) -> list[Stored]:
-        sql = f"SELECT {_columns(self._concat)} FROM tasks t WHERE list = ? AND {where}"
+        sql = _selection(self._concat, where)
         return [_stored(row) for row in self._tx.query(sql, (self._list, *values))]
 
     def _unknown(self, id: str) -> UnknownTaskError:
@@ -225,6 +223,17 @@ class Rows:
 
 
 @cache
+def _selection(concat: str, where: str) -> str:
+    return f"SELECT {_columns(concat)} FROM tasks t WHERE list = ? AND {where}"
+
+
+@cache
+def _first_ready(concat: str) -> str:
+    return f"""SELECT {_columns(concat)}, ({_NEXT_EXPIRY}) FROM tasks t
+        WHERE list = ? AND id = (SELECT MIN(id) FROM (
+            SELECT ({_FIRST_READY}) AS id UNION ALL SELECT ({_FIRST_READY})) AS firsts)"""
+
+
 def _columns(concat: str) -> str:
     # A blocker that is completed comes negated.
     return f"""id, subject, description, status, owner, progress, metadata, version,
@@ -238,7 +247,7 @@ def _columns(concat: str) -> str:
 def _stored(row: Row) -> Stored:
     id, subject, description, status, owner, progress, metadata, version = row[:8]
     created, updated, started, finished, expires, token, lease, dependants, blockers = row[8:]
-    signed = sorted(map(int, blockers.split(",")), key=abs) if blockers else []
+    signed = sorted(map(int, blockers.split(",")), key=abs) if blockers else None
     task = Task(
         id=str(id),
         subject=subject,
@@ -246,8 +255,8 @@ def _stored(row: Row) -> Stored:
         status=Status(status),
         owner=owner or None,
         blocks=tuple(sorted(dependants.split(","), key=int)) if dependants else (),
-        blocked_by=tuple([str(abs(number)) for number in signed]),
-        waiting_on=tuple([str(number) for number in signed if number > 0]),
+        blocked_by=tuple([str(abs(number)) for number in signed]) if signed else (),
+        waiting_on=tuple([str(number) for number in signed if number > 0]) if signed else (),
         progress=progress,
         metadata={} if metadata == "{}" else json.loads(metadata),
         version=version,

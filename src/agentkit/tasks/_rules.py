@@ -10,8 +10,6 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from datetime import datetime
 
-import attrs
-
 from agentkit.tasks import _checks
 from agentkit.tasks._errors import ConflictError, TaskError, named
 from agentkit.tasks._task import Status, Task
@@ -49,8 +47,7 @@ def transition(task: Task, status: str, *, at: datetime, actor: str | None = Non
         )
     attempt = new != Status.PENDING
     done = new == Status.COMPLETED and task.progress is not None
-    return attrs.evolve(
-        task,
+    return task._with(
         status=new,
         owner=(task.owner or (actor if new in _WORK else None)) if attempt else None,
         progress=(1.0 if done else task.progress) if attempt else None,

@@ -18,7 +18,7 @@ class Status(StrEnum):
     CANCELLED = "cancelled"
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class Task:
     """A task, as it was when it was read. Times are in UTC, by the database's clock.
 
@@ -62,6 +62,12 @@ class Task:
     def ready(self) -> bool:
         """Whether the task is pending, and all its blockers are completed."""
         return self.status == Status.PENDING and not self.waiting_on
+
+    def _with(self, **changes: Any) -> "Task":
+        """A changed copy. `attrs.evolve` is slow enough to show in the rate of claims."""
+        copy = object.__new__(Task)
+        vars(copy).update(vars(self), **changes)
+        return copy
 
 
 @attrs.frozen
