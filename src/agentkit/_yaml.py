@@ -20,6 +20,7 @@ MAX_DEPTH = 64
 MAX_VALUES = 100_000  # with every alias written out
 MAX_TEXT = 8 * MAX_BYTES  # likewise
 
+_TOO_DEEP = f"Values are nested more than {MAX_DEPTH} deep."
 _CORE = "tag:yaml.org,2002:"
 _WORDS = {
     spelling: value
@@ -117,11 +118,20 @@ def parse_yaml(
     from ruamel.yaml import YAML
     from ruamel.yaml.error import MarkedYAMLError
     from ruamel.yaml.reader import ReaderError
+    from ruamel.yaml.scanner import Scanner
 
+    class ShallowScanner(Scanner):
+        # The scanner runs up to a thousand brackets ahead of the events, in quadratic time.
+        def fetch_flow_collection_start(self, *arguments: Any, **options: Any) -> None:
+            if self.flow_level > MAX_DEPTH:
+                raise YamlError(source, first_line + self.reader.line, _TOO_DEEP)
+            super().fetch_flow_collection_start(*arguments, **options)
+
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Scanner = ShallowScanner
     # Errors are raised from None, as the parser's own quote the line, which may hold a secret.
     try:
-        events = YAML(typ="safe", pure=True).parse(text)
-        return _Builder(events, source, first_line, tags or {}).document()
+        return _Builder(yaml.parse(text), source, first_line, tags or {}).document()
     except MarkedYAMLError as error:
         said = ", ".join(part for part in (error.context, error.problem) if part)
         remedy = next((f" {fix}." for sign, fix in _REMEDIES.items() if sign in said), "")
@@ -250,7 +260,7 @@ class _Builder:
         self._text += text
         self._deepest = max(self._deepest, depth)
         if depth > MAX_DEPTH:
-            raise self._error(event, f"Values are nested more than {MAX_DEPTH} deep.")
+            raise self._error(event, _TOO_DEEP)
         if self._values > MAX_VALUES or self._text > MAX_TEXT:
             raise self._error(
                 event,

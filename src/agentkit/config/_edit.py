@@ -3,12 +3,14 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from agentkit._files import replace_file
+from agentkit._yaml import YamlError, parse_yaml
 from agentkit.config._config import Config
 from agentkit.config._disk import Disk
 from agentkit.config._entry import REMOVE, from_data
@@ -83,6 +85,18 @@ def set_in_layer(loader: Loader, layer: str, key: Key, value: Any) -> Path:
     set_key(file, route, value)
     _keep_trust(loader, layer, route)
     return file
+
+
+def typed_value(text: str) -> Any:
+    """What a person means by `text` on a command line. Only brackets and quotes are syntax."""
+    if not text.startswith(("[", "{", '"', "'")) and not re.fullmatch(r"[-+.\w]+|!remove", text):
+        return text
+    try:
+        value = parse_yaml(f"value: {text}", "VALUE", tags={"!remove": REMOVE}).plain()["value"]
+    except YamlError as error:
+        raise ConfigError(f"The value cannot be read. {error.problem} Or pass --text.") from None
+    is_number = type(value) in (int, float)
+    return text if is_number and str(value) != text else value  # a version 1.10 is not 1.1
 
 
 def _keep_trust(loader: Loader, layer: str, route: Route) -> None:

@@ -44,12 +44,12 @@ class ProjectLayer:
             notes.append(Diagnostic("warning", "", error.problem, reader.layer, error.file))
 
         tree = self._read(reader, record)
+        require_valid(tree)  # trusted or not, a slip must not drop the file's deny rules
         sieve = Sieve(protected, reader.rules, below)
         harmless = sieve.sift(tree)
         if not reader.refused and (
             not sieve.withheld or record.covers(tree, sieve.withheld, protected)
         ):
-            require_valid(tree)
             return tree, notes + reader.warnings
 
         if record.files:  # those were readable only under the trust that has lapsed

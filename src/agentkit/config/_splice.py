@@ -102,8 +102,8 @@ class _Splicer:
             return self._splice(node.start, end, new)
 
         colon = self._colon(key)
-        inline = not _is_nested(value) or (node.style == "flow" and _is_flat(value))
-        if inline and node.style != "block" and node.start != node.end:
+        one_line = not _is_nested(value) or (node.style == "flow" and _is_flat(value))
+        if one_line and node.style != "block" and node.start != node.end:
             return self._splice(node.start, end, self._flow(value, None))
         # What stays of the key's line is its comment.
         if node.style == "block" or node.line > key.line:
@@ -111,7 +111,7 @@ class _Splicer:
         else:
             start = max(end, colon)
             rest, end = self.text[start : self._line_end(start)], self._line_end(start)
-        if inline:
+        if one_line:
             return self._splice(colon, end, f" {self._flow(value, None)}{rest}")
         return self._splice(colon, end, rest + self._lines(_block(value), self._column(key) + 2))
 
@@ -139,7 +139,7 @@ class _Splicer:
     def _flow(self, value: Any, indent: str | None) -> str:
         """`value` in brackets: on one line, or in JSON files on several under `indent`."""
         if not self.strict_json:
-            return _inline(value)
+            return inline(value)
         if indent is None or _is_flat(value):
             return json.dumps(value, ensure_ascii=False)
         return json.dumps(value, ensure_ascii=False, indent=2).replace("\n", self.newline + indent)
@@ -171,6 +171,11 @@ class _Splicer:
         return self._line_end(node.start) < node.end
 
 
+def as_yaml(value: Any) -> str:
+    """`value` as a person would write it."""
+    return "\n".join(_block(value)) if _is_nested(value) else inline(value)
+
+
 def _is_nested(value: Any) -> bool:
     return isinstance(value, dict | list) and bool(value)
 
@@ -184,24 +189,25 @@ def _block(value: Any) -> list[str]:
     lines = []
     if isinstance(value, list):
         for item in value:
-            first, *rest = _block(item) if _is_nested(item) else [_inline(item)]
+            first, *rest = _block(item) if _is_nested(item) else [inline(item)]
             lines += [f"- {first}", *(f"  {line}" for line in rest)]
         return lines
     for name, item in value.items():
         if _is_nested(item):
-            lines += [f"{_inline(name)}:", *(f"  {line}" for line in _block(item))]
+            lines += [f"{inline(name)}:", *(f"  {line}" for line in _block(item))]
         else:
-            lines.append(f"{_inline(name)}: {_inline(item)}")
+            lines.append(f"{inline(name)}: {inline(item)}")
     return lines
 
 
-def _inline(value: Any) -> str:
+def inline(value: Any) -> str:
+    """`value` as one line of YAML."""
     if value is REMOVE:
         return "!remove "
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{_inline(k)}: {_inline(v)}" for k, v in value.items()) + "}"
+        return "{" + ", ".join(f"{inline(k)}: {inline(v)}" for k, v in value.items()) + "}"
     if isinstance(value, list):
-        return "[" + ", ".join(map(_inline, value)) + "]"
+        return "[" + ", ".join(map(inline, value)) + "]"
     if not isinstance(value, str):
         return json.dumps(value)
     # Other programs read YAML 1.1, where more words are booleans.
