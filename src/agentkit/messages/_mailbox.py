@@ -229,9 +229,16 @@ class Mailbox:
         """Undo the acknowledgement of envelopes that did not reach their reader after all."""
         self._set("acked_at = NULL", envelopes)
 
+    def _withdraw(self, requests: Sequence[Envelope]) -> None:
+        """Take requests out of their recipients' inboxes. They no longer ask for an answer."""
+        self._set("expects = NULL, awaited_until = 0, acked_at = sent_at", requests)
+
     def _set(self, assignment: str, envelopes: Sequence[Envelope]) -> None:
-        sql = f"UPDATE envelopes SET {assignment} WHERE id = ?"
-        self._store._write(lambda tx: [tx.defer(sql, (each.id,)) for each in envelopes])
+        def update(tx: "Transaction") -> None:
+            for each in envelopes:
+                tx.defer(f"UPDATE envelopes SET {assignment} WHERE id = ?", (each.id,))
+
+        self._store._write(update)
 
     def _get(self, id: str) -> Envelope | None:
         return next(iter(self._select("e.id = ?", id)), None)

@@ -1,0 +1,34 @@
+"""A team's task list, on which an owner may also be given by its name in the team."""
+
+import builtins
+from typing import Any
+
+from agentkit.tasks import Claim, Task, TaskRegistry
+from agentkit.teams import _roster
+
+
+class TeamTasks(TaskRegistry):
+    """Tasks belong to agent ids, but a model knows its teammates by name.
+
+    A task kept for a name would be claimed by nobody, and would not go back when that member left.
+    """
+
+    def create(self, *arguments: Any, **options: Any) -> Task:
+        return super().create(*arguments, **self._by_agent_id(options))
+
+    def update(self, *arguments: Any, **options: Any) -> Task:
+        return super().update(*arguments, **self._by_agent_id(options))
+
+    def list(self, **options: Any) -> builtins.list[Task]:
+        return super().list(**self._by_agent_id(options))
+
+    def claim(self, owner: str, **options: Any) -> Claim | None:
+        return super().claim(**self._by_agent_id(options | {"owner": owner}))
+
+    def _by_agent_id(self, options: dict[str, Any]) -> dict[str, Any]:
+        owner = options.get("owner")
+        if not isinstance(owner, str):
+            return options
+        members = self._store._read(lambda tx: _roster.members(tx, self.name))
+        ids = {member.name: member.agent_id for member in members}
+        return options if owner in ids.values() else options | {"owner": ids.get(owner, owner)}

@@ -1,0 +1,297 @@
+"""A team in a store. Each change is one transaction, and reads the members afresh."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from typing import Self
+
+from agentkit.messages import (
+    Envelope,
+    Mailbox,
+    Message,
+    PlanApprovalRequest,
+    PlanApprovalResponse,
+    ShutdownRequest,
+    ShutdownResponse,
+    StatusUpdate,
+    Text,
+    decode,
+    encode,
+)
+from agentkit.messages._mailbox import require_seconds
+from agentkit.messages._undo import despite_cancellation, do_or_undo
+from agentkit.session import ApprovalRequest, Decision
+from agentkit.session._callbacks import call_host
+from agentkit.store import Store
+from agentkit.store._store import Transaction
+from agentkit.tasks import TaskRegistry
+from agentkit.teams import _handshakes, _roster
+from agentkit.teams._member import (
+    Member,
+    MemberStatus,
+    ShutdownReport,
+    TeamError,
+    as_member,
+    named,
+    recipients,
+    require_name,
+)
+from agentkit.teams._tasks import TeamTasks
+
+Spawn = Callable[["Team", Member], object]
+
+
+class Team:
+    """Opens the team called `name`, from any process. `Team.create` makes one.
+
+    Methods take members' names. `types` are the host's own message classes.
+
+    Attributes:
+        name: The team's name.
+        description: What it is for.
+        tasks: Its task list.
+        mailbox: Its members' inboxes, by name. Send through `Team.send`, which holds the rules.
+    """
+
+    def __init__(self, store: Store, name: str, *, types: Iterable[type[Message]] = ()) -> None:
+        self._store = store
+        self._id, self.description, self._lead = store._read(lambda tx: _roster.find(tx, name))
+        self.name = name
+        self.tasks: TaskRegistry = TeamTasks(store, self._id)
+        self.mailbox = Mailbox(store, self._id, types=types)
+
+    def __repr__(self) -> str:
+        return f"<Team {self.name}>"
+
+    @classmethod
+    def create(
+        cls,
+        store: Store,
+        name: str,
+        *,
+        lead: Member | str,
+        description: str = "",
+        members: Iterable[Member | str] = (),
+        types: Iterable[type[Message]] = (),
+    ) -> Self:
+        """Make a team. Raises `TeamError` if one has that name."""
+        require_name("team", name)
+        joining, types = [members] if isinstance(members, str) else list(members), list(types)
+
+        def make(tx: Transaction) -> None:
+            _roster.create(tx, name, description, as_member(lead))
+            team = cls(store, name, types=types)
+            for member in joining:
+                team.join(member)
+
+        store._write(make)
+        return cls(store, name, types=types)
+
+    @classmethod
+    def all(cls, store: Store) -> list[Self]:
+        """The teams in `store`, by name."""
+        return store._read(lambda tx: [cls(store, name) for name in _roster.names(tx)])
+
+    @property
+    def lead(self) -> Member:
+        """The member who approves plans, shuts the others down and disbands the team."""
+        return self.member(self._lead)
+
+    def members(self) -> list[Member]:
+        """The members now, the lead first."""
+        if members := self._store._read(lambda tx: _roster.members(tx, self._id)):
+            return members
+        raise TeamError(f"The team {self.name!r} was disbanded.")
+
+    def member(self, name: str) -> Member:
+        """The member called `name`. Otherwise a `TeamError` lists the members."""
+        return named(self.members(), name)
+
+    def __contains__(self, name: object) -> bool:
+        members = self._store._read(lambda tx: _roster.members(tx, self._id))
+        return any(member.name == name for member in members)
+
+    def join(self, member: Member | str) -> Member:
+        """Add a member. Joining again is harmless, and can change its model and subscriptions."""
+        new = as_member(member)
+
+        def add(tx: Transaction) -> Member:
+            for other in self.members():
+                if other.name == member:
+                    return other
+                if (other.name == new.name) != (other.agent_id == new.agent_id):
+                    raise TeamError(
+                        f"The agent {other.agent_id!r} is already in the team as {other.name}."
+                    )
+            _roster.put(tx, self._id, new)
+            return new
+
+        return self._store._write(add)
+
+    async def start(self, member: Member | str, spawn: Spawn, brief: str | None = None) -> None:
+        """Add a new member, send it the lead's `brief`, and call `spawn(team, member)`.
+
+        `spawn` is sync or async. It starts the agent and returns. If it raises, the member leaves.
+        """
+        new = as_member(member)
+
+        def enrol(tx: Transaction) -> list[Envelope]:
+            if new.name in self:
+                raise TeamError(f"The team already has a member {new.name}. Use another name.")
+            self.join(new)
+            return self.send(self._lead, new.name, brief) if brief else []
+
+        def withdraw(sent: list[Envelope]) -> None:
+            for envelope in sent:
+                self.mailbox.ack(envelope.id)
+            with suppress(TeamError):  # it may have left by itself
+                self.leave(new.name)
+
+        sent = await do_or_undo(partial(self._store._write, enrol), withdraw)
+        try:
+            await call_host(partial(spawn, self), new)
+        except BaseException:
+            await despite_cancellation(partial(withdraw, sent))
+            raise
+
+    def leave(self, name: str) -> None:
+        """Remove a member, and release its tasks. What it sent, and what it has not read, stays.
+
+        A `shutdown` that is waiting for it counts it as stopped.
+        """
+        if name == self._lead:
+            raise TeamError("The lead cannot leave. It can disband the team.")
+        self._store._write(lambda tx: self._remove(tx, self.member(name)))
+
+    def send(
+        self,
+        sender: str,
+        to: str,
+        message: Message | str,
+        *,
+        reply_to: str | None = None,
+        key: str | None = None,
+    ) -> list[Envelope]:
+        """Send to a member's name, to `"*"` (all but the sender), or to `"#topic"`.
+
+        All get it or none does. The rest is as in `Mailbox.send`.
+
+        Raises:
+            TeamError: A name or topic is unknown, or `sender` may not send such a message.
+        """
+        # By its wire form, so that an `Unknown` cannot carry a built-in type past the rules.
+        said = Text(message) if isinstance(message, str) else decode(encode(message))
+
+        def deliver(tx: Transaction) -> list[Envelope]:
+            members = self.members()
+            member = named(members, sender)
+            if reply_to is not None and self.mailbox._get(reply_to) is None:
+                raise TeamError(f"There is no message {reply_to!r:.80} to reply to.")
+            sent = []
+            for each in recipients(members, sender, to):
+                _handshakes.check(self, sender, each.name, said, reply_to)
+                sent.append(self.mailbox.send(sender, each.name, said, reply_to=reply_to, key=key))
+            if isinstance(said, StatusUpdate):
+                _roster.set_status(tx, self._id, sender, said)
+            elif sent and reply_to and isinstance(said, PlanApprovalResponse | ShutdownResponse):
+                self.mailbox.ack(reply_to)
+                if isinstance(said, ShutdownResponse) and said.acknowledged:
+                    self._remove(tx, member)
+            return sent
+
+        return self._store._write(deliver)
+
+    def approver(self, timeout: float = 600) -> Callable[[ApprovalRequest], Awaitable[Decision]]:
+        """An `approve` for `PlanMode` that asks the lead. Silence for `timeout` seconds is a no."""
+        return partial(_handshakes.ask_lead, self, require_seconds(timeout))
+
+    def plans(self) -> list[Envelope]:
+        """The plan approval requests that wait for the lead's answer, oldest first."""
+        return self.mailbox._unanswered(self._lead, PlanApprovalRequest, late=False)
+
+    def answer(self, by: str, id: str, approved: bool, feedback: str | None = None) -> Envelope:
+        """Answer the plan or shutdown request `id`, which was sent to `by`. It is answered once.
+
+        A member who agrees to shut down leaves the team. Its `feedback` goes ahead as a text.
+        """
+
+        def reply(tx: Transaction) -> Envelope:
+            request = self.mailbox._get(id)
+            response: Message
+            if request and isinstance(request.message, PlanApprovalRequest):
+                response = PlanApprovalResponse(approved, feedback or None)
+            elif request and isinstance(request.message, ShutdownRequest):
+                response = ShutdownResponse(approved)
+                if feedback:
+                    self.send(by, request.sender, feedback, reply_to=id)
+            else:
+                raise TeamError(f"{id!r:.80} is not the id of a plan or of a shutdown request.")
+            return self.send(by, request.sender, response, reply_to=id)[0]
+
+        return self._store._write(reply)
+
+    async def shutdown(
+        self,
+        by: str,
+        members: Iterable[str] | None = None,
+        *,
+        reason: str = "The work is done.",
+        timeout: float = 60,
+    ) -> ShutdownReport:
+        """As the lead `by`, ask `members` (by default all the others) to stop.
+
+        It waits until all have answered, or for `timeout` seconds in all.
+        """
+        return await _handshakes.shut_down(self, by, members, reason, timeout)
+
+    def disband(self, by: str, *, force: bool = False) -> None:
+        """As the lead `by`, end the team. Its tasks and envelopes stay in the store.
+
+        Raises:
+            TeamError: Others are still members, unless `force` removes them.
+        """
+
+        def end(tx: Transaction) -> None:
+            self._require_lead(by, "disbands the team")
+            members = self.members()
+            if not force and (others := [member.name for member in members[1:]]):
+                raise TeamError(f"Still in the team: {', '.join(others)}. Shut them down first.")
+            for member in members:
+                self._remove(tx, member)
+            _roster.disband(tx, self._id)
+
+        self._store._write(end)
+
+    def status(self) -> list[MemberStatus]:
+        """What each member is doing, at one moment."""
+
+        def look(tx: Transaction) -> list[MemberStatus]:
+            updates = _roster.statuses(tx, self._id)
+            busy = self.tasks.list(status="in_progress")
+            return [
+                MemberStatus(
+                    member,
+                    self.mailbox._count_unread(member.name),
+                    tuple(task for task in busy if task.owner == member.agent_id),
+                    updates.get(member.name),
+                )
+                for member in self.members()
+            ]
+
+        return self._store._read(look)
+
+    def _remove(self, tx: Transaction, member: Member) -> None:
+        _handshakes.close(self, member.name)
+        self.tasks.release_all(member.agent_id)
+        _roster.remove(tx, self._id, member.name)
+
+    def _acting(self, agent_id: str) -> Member:
+        """The member on whose behalf a session with this caller acts."""
+        for member in self.members():
+            if member.agent_id == agent_id:
+                return member
+        raise TeamError(f"You ({agent_id}) are not a member of the team {self.name!r}.")
+
+    def _require_lead(self, name: str, what: str) -> None:
+        if name != self._lead:
+            raise TeamError(f"Only the lead, {self._lead}, {what}.")
