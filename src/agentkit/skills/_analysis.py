@@ -1,0 +1,232 @@
+"""What repeats across runs. All here is a function of values."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from agentkit.skills._cause import key_of
+from agentkit.skills._effect import Effect, effect_of
+from agentkit.skills._errors import SkillError
+from agentkit.skills._findings import Detector, Finding, find
+from agentkit.skills._log import Log
+from agentkit.skills._patch import Patch
+from agentkit.skills._run import OUTCOMES, Run, run_from
+from agentkit.skills._suggest import Suggestion, suggest
+
+_EXAMPLES = 3
+
+Traced = Sequence[tuple[Run, list[Finding]]]
+
+
+@attrs.frozen(kw_only=True)
+class Pattern:
+    """One cause that came up with one tool in several runs.
+
+    Attributes:
+        tool: The tool.
+        cause: The error with its values masked as `<*>`, or the host's reason.
+        type: The commonest of `types`.
+        types: How often each kind of modification was found.
+        runs: In how many runs it came up.
+        failed_runs: How many of those failed.
+        count: How many times it came up.
+        frequency: The share of all runs in which it came up.
+        harm: What patterns are ranked by. Each run counts 1, 1 more if the cause was never fixed
+            in it, 2 more if it failed, and 0.1 for each of up to five repeats.
+        examples: Up to three cases from the latest runs, each with `session_id`, `type`, `step`,
+            `error`, `reason`, `original` and `corrected`.
+        suggestion: What to do about it.
+        patch: The id of the patch that was made for it, if there is one.
+    """
+
+    tool: str
+    cause: str
+    type: str
+    types: Mapping[str, int] = attrs.field(hash=False)
+    runs: int
+    failed_runs: int
+    count: int
+    frequency: float
+    harm: float
+    examples: tuple[Mapping[str, Any], ...] = attrs.field(hash=False)
+    suggestion: Suggestion
+    patch: str | None = None
+
+
+@attrs.frozen(kw_only=True)
+class Analysis:
+    """What some runs show.
+
+    Attributes:
+        runs: How many runs there were.
+        success_rate: The share of them that succeeded, or 0 if there were none.
+        outcomes: How many had each outcome.
+        skipped: How many lines of the log could not be read.
+        patterns: The most harmful first.
+        effects: One for each applied patch.
+    """
+
+    runs: int
+    success_rate: float
+    outcomes: Mapping[str, int] = attrs.field(hash=False)
+    skipped: int
+    patterns: tuple[Pattern, ...]
+    effects: tuple[Effect, ...]
+
+
+@attrs.frozen
+class SharedCause:
+    """A cause that several skills have. `skills` gives the number of runs under each."""
+
+    tool: str
+    cause: str
+    runs: int
+    skills: Mapping[str, int] = attrs.field(hash=False)
+
+
+PatternWriter = Callable[[Pattern], Suggestion | str]
+
+
+def analyze(
+    runs: Iterable[Run | Mapping[str, Any]],
+    threshold: int = 3,
+    *,
+    patches: Iterable[Patch] = (),
+    detectors: Iterable[Detector] = (),
+    writer: PatternWriter | None = None,
+) -> Analysis:
+    """Find the causes that came up in at least `threshold` of `runs`.
+
+    Args:
+        runs: Runs or log lines, oldest first.
+        threshold: How many distinct runs make a pattern.
+        patches: The skill's patches, to measure the applied ones and to mark their patterns.
+        detectors: Functions from a run to modifications of your own kinds.
+        writer: Words a pattern, as a `Suggestion` or as the text of its `action`. If it raises,
+            the built-in wording stays.
+    """
+    _require_threshold(threshold)
+    traced, patches = _trace(runs, tuple(detectors)), tuple(patches)
+    patterns = [
+        _pattern(tool, cause, by_run, traced, patches)
+        for tool, cause, by_run in _groups(traced)
+        if len(by_run) >= threshold
+    ]
+    patterns.sort(key=lambda each: (-each.harm, -each.runs, each.tool, each.cause))
+    outcomes = Counter(run.outcome for run, _ in traced)
+    return Analysis(
+        runs=len(traced),
+        success_rate=outcomes["success"] / len(traced) if traced else 0.0,
+        outcomes={outcome: outcomes[outcome] for outcome in OUTCOMES},
+        skipped=runs.skipped if isinstance(runs, Log) else 0,
+        patterns=tuple(each if writer is None else _reworded(each, writer) for each in patterns),
+        effects=tuple(effect_of(patch, traced) for patch in patches if patch.applied),
+    )
+
+
+def shared_causes(logs: Mapping[str, Iterable[Run]], threshold: int = 3) -> list[SharedCause]:
+    """The causes that two or more skills have, in `threshold` runs between them.
+
+    `logs` gives each skill's runs by its name. A run that is in several logs counts once.
+    """
+    _require_threshold(threshold)
+    named = [(name, run) for name, runs in logs.items() for run in runs]
+    traced = _trace((run for _, run in named), ())
+    shared = []
+    for tool, cause, by_run in _groups(traced):
+        skills = Counter(named[index][0] for index in by_run)
+        runs = len({named[index][1].run_id or index for index in by_run})
+        if len(skills) > 1 and runs >= threshold:
+            shared.append(SharedCause(tool, cause, runs, dict(skills)))
+    return sorted(shared, key=lambda each: (-each.runs, each.tool, each.cause))
+
+
+def _require_threshold(threshold: int) -> None:
+    if threshold < 1:
+        raise SkillError(f"threshold is {threshold}; use a whole number above 0.")
+
+
+def _trace(runs: Iterable[Run | Mapping[str, Any]], detectors: Sequence[Detector]) -> Traced:
+    values = (run if isinstance(run, Run) else run_from(run) for run in runs)
+    return [(run, find(run, detectors)) for run in values]
+
+
+def _groups(traced: Traced) -> Iterable[tuple[str, str, dict[int, list[Finding]]]]:
+    """Each tool and cause, with its findings by the index of their run."""
+    alike: dict[tuple[str, str], list[tuple[int, Finding]]] = defaultdict(list)
+    for index, (_, findings) in enumerate(traced):
+        for finding in findings:
+            alike[finding.modification.tool, key_of(finding.cause)].append((index, finding))
+
+    # Causes that differ only by echoing an argument are one. Since whole groups are joined, a word
+    # that is an argument by chance never splits one.
+    joined = defaultdict(list)
+    for (tool, key), members in alike.items():
+        wider = {key_of(finding.wider_cause) for _, finding in members}
+        joined[tool, wider.pop() if len(wider) == 1 else key].append(members)
+
+    for (tool, _), groups in joined.items():
+        by_run = defaultdict(list)
+        wordings: Counter[str] = Counter()
+        for index, finding in sorted((m for group in groups for m in group), key=lambda m: m[0]):
+            by_run[index].append(finding)
+            wordings[finding.wider_cause if len(groups) > 1 else finding.cause] += 1
+        yield tool, wordings.most_common(1)[0][0], by_run
+
+
+def _pattern(
+    tool: str,
+    cause: str,
+    by_run: dict[int, list[Finding]],
+    traced: Traced,
+    patches: Sequence[Patch],
+) -> Pattern:
+    findings = [finding for each in by_run.values() for finding in each]
+    types = Counter(finding.modification.type for finding in findings)
+    failed = sum(traced[index][0].outcome == "failed" for index in by_run)
+    unfixed = sum(not each[-1].fixed for each in by_run.values())
+    repeats = sum(min(len(each) - 1, 5) for each in by_run.values())
+    worked_since = sum(
+        any(step.tool == tool and step.error is None for step in run.actual_execution)
+        for run, _ in traced[max(by_run) + 1 :]
+    )
+    made = [each for each in patches if each.cause and each.tool == tool]
+    made = [each for each in made if key_of(each.cause) == key_of(cause)]
+    return Pattern(
+        tool=tool,
+        cause=cause,
+        type=types.most_common(1)[0][0],
+        types=dict(types.most_common()),
+        runs=len(by_run),
+        failed_runs=failed,
+        count=len(findings),
+        frequency=len(by_run) / len(traced),
+        harm=round(len(by_run) + unfixed + 2 * failed + repeats / 10, 1),
+        examples=tuple(_example(traced[i][0], by_run[i][-1]) for i in list(by_run)[-_EXAMPLES:]),
+        suggestion=suggest(
+            tool, cause, findings, runs=len(by_run), total=len(traced), worked_since=worked_since
+        ),
+        patch=made[-1].id if made else None,
+    )
+
+
+def _example(run: Run, finding: Finding) -> dict[str, Any]:
+    fields = attrs.asdict(finding.modification, recurse=False)
+    del fields["tool"]
+    return {"session_id": run.session_id, "error": finding.error, **fields}
+
+
+def _reworded(pattern: Pattern, writer: PatternWriter) -> Pattern:
+    try:
+        words = writer(pattern)
+        if isinstance(words, str) and words.strip():
+            words = attrs.evolve(pattern.suggestion, action=words.strip())
+        if not isinstance(words, Suggestion):
+            raise TypeError(f"it gave {words!r}, and not a Suggestion or text")
+    except Exception as error:
+        logging.getLogger("agentkit.skills").warning("The writer failed: %s", error)
+        return pattern
+    return attrs.evolve(pattern, suggestion=words)

@@ -1,0 +1,169 @@
+"""Finds, in the trace of one run, each place where it left the straight way."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import attrs
+
+from agentkit.skills._cause import cause_of, key_of, without_arguments
+from agentkit.skills._run import UNLEARNT, Modification, Run, Step
+
+Detector = Callable[[Run], Iterable[Modification]]
+
+SKIPPED = "a planned step was skipped"
+
+_REPAIRS = ("correction", "retry", "timeout_adjust")
+_MAX_BETWEEN = 10
+
+
+@attrs.frozen
+class Finding:
+    """A modification with its evidence.
+
+    Attributes:
+        cause: The masked error, or else the masked reason.
+        wider_cause: The same, with the call's own arguments masked too.
+        fixed: Whether a later call of the tool succeeded.
+        retry_helped: For a plain retry, whether it succeeded.
+        between: The other tools that were called before the fix.
+    """
+
+    modification: Modification
+    cause: str
+    wider_cause: str
+    error: str | None = None
+    fixed: bool = False
+    retry_helped: bool | None = None
+    between: tuple[str, ...] = ()
+
+    @property
+    def changed(self) -> list[str]:
+        """The names of the arguments that the fix changed."""
+        return changed_arguments(self.modification.original, self.modification.corrected)
+
+    def has(self, tool: str, cause: str) -> bool:
+        causes = (self.cause, self.wider_cause)
+        return self.modification.tool == tool and key_of(cause) in map(key_of, causes)
+
+
+def find(run: Run, detectors: Iterable[Detector] = ()) -> list[Finding]:
+    """What the trace shows, and what the host and `detectors` add. Nothing counts twice."""
+    steps = run.actual_execution
+    failures = dict(_failures(steps))
+    labels = [*run.modifications, *(label for detector in detectors for label in detector(run))]
+    others = []
+    for label in labels:
+        in_trace = label.step is not None and 0 <= label.step < len(steps)
+        step = steps[label.step] if in_trace and label.step is not None else None
+        if step is not None and step.error in UNLEARNT:
+            continue
+        if step is not None and not label.tool:
+            label = attrs.evolve(label, tool=step.tool)
+        if (index := _failure_behind(label, steps, failures)) is None:
+            others.append(_labelled(label))
+        elif label.type not in _REPAIRS or failures[index].modification.type == "unfixed":
+            modification = attrs.evolve(failures[index].modification, type=label.type)
+            failures[index] = attrs.evolve(failures[index], modification=modification)
+    labelled = {each.modification.tool for each in others if each.modification.type == "step_skip"}
+    skips = [_labelled(skip) for skip in _skips(run) if skip.tool not in labelled]
+    return [*(failures[index] for index in sorted(failures)), *others, *skips]
+
+
+def changed_arguments(original: Any, corrected: Any) -> list[str]:
+    if not isinstance(original, dict) or not isinstance(corrected, dict):
+        return []
+    return [str(key) for key in original | corrected if original.get(key) != corrected.get(key)]
+
+
+def _failures(steps: Sequence[Step]) -> Iterator[tuple[int, Finding]]:
+    next_call: dict[str, Step] = {}
+    next_success: dict[str, int] = {}
+    for index in reversed(range(len(steps))):
+        step = steps[index]
+        if step.error in UNLEARNT:
+            continue
+        if step.error is None:
+            next_success[step.tool] = index
+        else:
+            again, fix = next_call.get(step.tool), next_success.get(step.tool)
+            yield index, _failure(steps, index, again, fix)
+        next_call[step.tool] = step
+
+
+def _failure(steps: Sequence[Step], index: int, again: Step | None, fix: int | None) -> Finding:
+    step = steps[index]
+    retried = again is not None and again.params == step.params
+    helped = again.error is None if retried and again is not None else None
+    corrected, between = None, []
+    if fix is not None and helped is not False:
+        corrected = steps[fix].params
+        nearby = steps[max(index + 1, fix - _MAX_BETWEEN) : fix]
+        between = [each.tool for each in nearby if each.tool != step.tool and each.error is None]
+
+    changed = changed_arguments(step.params, corrected)
+    if retried or corrected == step.params:
+        kind = "retry"
+    elif changed and all(map(_is_timeout, changed)):
+        kind = "timeout_adjust"
+    else:
+        kind = "unfixed" if fix is None else "correction"
+    cause = cause_of(step.error or "")
+    return Finding(
+        Modification(kind, index, step.tool, step.params, corrected),
+        cause,
+        without_arguments(cause, step.params),
+        error=step.error,
+        fixed=fix is not None,
+        retry_helped=helped,
+        between=tuple(dict.fromkeys(between)),
+    )
+
+
+def _is_timeout(name: str) -> bool:
+    folded = name.lower().replace("_", "")
+    return any(word in folded for word in ("timeout", "deadline", "timelimit", "wait"))
+
+
+def _failure_behind(
+    label: Modification, steps: Sequence[Step], failures: dict[int, Finding]
+) -> int | None:
+    """The failed step that a label is about. Hosts label that step, or the one that fixed it."""
+    at = label.step
+    if at is not None and 0 <= at < len(steps) and steps[at].tool == label.tool:
+        if at in failures:
+            return at
+        earlier = (i for i in reversed(range(at)) if steps[i].tool == label.tool)
+    else:
+        earlier = (i for i in failures if steps[i].tool == label.tool)
+    index = next(earlier, None) if label.type in _REPAIRS else None
+    return index if index in failures else None
+
+
+def _labelled(label: Modification) -> Finding:
+    changed = ", ".join(sorted(changed_arguments(label.original, label.corrected)))
+    if label.reason.strip():
+        cause = cause_of(label.reason)
+    elif label.type == "step_skip":
+        cause = SKIPPED
+    else:
+        cause = f"{label.type} of {changed}" if changed else f"{label.type}, with no reason given"
+    return Finding(label, cause, cause, fixed=label.type in _REPAIRS)
+
+
+def _skips(run: Run) -> Iterator[Modification]:
+    """The planned calls that were not made. A step in prose names no tool, and is passed over."""
+    names = [each.get("tool") if isinstance(each, dict) else each for each in run.expected_plan]
+    plan = [name for name in names if isinstance(name, str) and len(name.split()) == 1]
+    calls = Counter(step.tool for step in run.actual_execution)
+    made = []
+    for tool in plan:
+        made.append(calls[tool] > 0)
+        calls[tool] -= 1
+    if run.outcome != "success" and run.actual_execution and run.actual_execution[-1].error:
+        # A run that an error stopped did not choose to leave out the rest.
+        while made and not made[-1]:
+            made.pop()
+    for tool, was_made in zip(plan, made, strict=False):
+        if not was_made:
+            yield Modification("step_skip", tool=tool)

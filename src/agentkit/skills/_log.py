@@ -1,0 +1,175 @@
+"""The log of runs: appended by any number of processes, and read from its end."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from typing import Any, BinaryIO, overload
+
+import attrs
+
+from agentkit.skills._config import LocalConfig, read_config
+from agentkit.skills._errors import SkillError, require_version
+from agentkit.skills._folder import Folder, StrPath
+from agentkit.skills._redact import Redactor
+from agentkit.skills._run import Run, as_text, run_from
+from agentkit.skills._writer import wait_for_writers
+
+ROTATE_BYTES = 10 * 2**20
+ROTATIONS = 3
+
+_BLOCK_BYTES = 2**16
+_OWN_FIELDS = frozenset({"timestamp", "outcome", "run_id"})  # never a host's free text
+
+
+@attrs.frozen
+class Log(Sequence[Run]):
+    """A sequence of runs, oldest first.
+
+    Attributes:
+        runs: The runs.
+        skipped: How many lines among them were torn, or held no run.
+    """
+
+    runs: tuple[Run, ...] = ()
+    skipped: int = 0
+
+    @overload
+    def __getitem__(self, index: int) -> Run: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Run]: ...
+    def __getitem__(self, index: int | slice) -> Run | Sequence[Run]:
+        return self.runs[index]
+
+    def __len__(self) -> int:
+        return len(self.runs)
+
+
+def read_log(
+    skill_dir: StrPath, limit: int | None = None, *, evolution_dir: StrPath | None = None
+) -> Log:
+    """The last `limit` runs of a skill. The time that it takes does not grow with the log.
+
+    `limit` is by default the one in `local-config.yaml`, or 100. Runs that this process has ended
+    and is still writing are waited for.
+    """
+    folder = Folder.at(skill_dir, evolution_dir)
+    if not folder.skill.is_dir():
+        raise SkillError(f"{folder.skill} is not a folder. Give the skill's folder.")
+    limit = read_config(folder).limit if limit is None else limit
+    if limit < 1:
+        raise SkillError(f"limit is {limit}; use a whole number above 0.")
+    wait_for_writers()
+    runs, skipped = [], 0
+    for run in newest_first(folder):
+        if run is None:
+            skipped += 1
+            continue
+        runs.append(run)
+        if len(runs) == limit:
+            break
+    return Log(tuple(reversed(runs)), skipped)
+
+
+def newest_first(folder: Folder) -> Iterator[Run | None]:
+    """Each run in the log and its rotations, and `None` for each line that holds none."""
+    with ExitStack() as stack:
+        files = {}
+        for age in range(ROTATIONS + 1):
+            with suppress(FileNotFoundError):
+                file = stack.enter_context(folder.log(age).open("rb"))
+                # A rotation at this moment shows one file under two names.
+                files[os.fstat(file.fileno()).st_ino or age] = file
+        for file in files.values():
+            for line in _lines_backwards(file):
+                if line.strip(b" \t\x1a\xef\xbb\xbf"):
+                    yield _parse(line, file.name)
+
+
+def append(folder: Folder, runs: Iterable[Run], config: LocalConfig) -> None:
+    """Redact and clip `runs`, and add them to the log."""
+    for run in runs:
+        line = _line(attrs.evolve(run, skill=folder.name), config)
+        with folder.lock("log"):
+            _rotate_if_due(folder)
+            with open(folder.log(), "a+b", opener=_private) as file:
+                if file.seek(0, os.SEEK_END):
+                    file.seek(-1, os.SEEK_END)
+                    if file.read(1) != b"\n":  # a torn line must not take this one with it
+                        line = b"\n" + line
+                file.write(line)
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _line(run: Run, config: LocalConfig) -> bytes:
+    redactor = Redactor(enabled=config.redaction, secret_keys=config.secret_keys)
+
+    def redacted(value: Any) -> dict[str, Any]:
+        fields = attrs.asdict(value, recurse=False)
+        return {
+            name: each if name in _OWN_FIELDS else redactor.redact(each)
+            for name, each in fields.items()
+        }
+
+    def finished(fields: dict[str, Any]) -> dict[str, Any]:
+        return {
+            name: each if name in _OWN_FIELDS else redactor.finish(each)
+            for name, each in fields.items()
+        }
+
+    line = {"version": 1, **redacted(attrs.evolve(run, actual_execution=(), modifications=()))}
+    steps = [redacted(step) for step in run.actual_execution]
+    labels = [redacted(label) for label in run.modifications]
+    for step in steps:
+        if step["error"] is not True:
+            step["error"] = as_text(step["error"] or None) or None
+    line = finished(line)
+    line["actual_execution"] = list(map(finished, steps))
+    line["modifications"] = list(map(finished, labels))
+    return json.dumps(line, separators=(",", ":")).encode() + b"\n"
+
+
+def _rotate_if_due(folder: Folder) -> None:
+    try:
+        with folder.log().open("rb") as file:
+            if _is_utf8(file) and file.seek(0, os.SEEK_END) < ROTATE_BYTES:
+                return
+    except FileNotFoundError:
+        return
+    for age in reversed(range(ROTATIONS)):
+        # Windows cannot rename a file that is being read. The next run tries again.
+        with suppress(FileNotFoundError, PermissionError):
+            folder.log(age).replace(folder.log(age + 1))
+
+
+def _is_utf8(file: BinaryIO) -> bool:
+    return file.read(2) not in (b"\xff\xfe", b"\xfe\xff")
+
+
+def _lines_backwards(file: BinaryIO) -> Iterator[bytes]:
+    if not _is_utf8(file):
+        file.seek(0)
+        yield from reversed(file.read().decode("utf-16", "replace").encode().splitlines())
+        return
+    end, rest = file.seek(0, os.SEEK_END), b""
+    while end:
+        start = max(0, end - max(_BLOCK_BYTES, len(rest)))
+        file.seek(start)
+        rest, *lines = (file.read(end - start) + rest).splitlines() or [b""]
+        yield from reversed(lines)
+        end = start
+    yield rest
+
+
+def _parse(line: bytes, source: object) -> Run | None:
+    try:
+        data = json.loads(line.lstrip(b"\0"))
+        if not isinstance(data, dict):
+            return None
+        require_version(data.get("version"), f"A run in {source}")
+        return run_from(data) if data.keys() & {"actual_execution", "modifications"} else None
+    except (ValueError, RecursionError):
+        return None

@@ -1,0 +1,160 @@
+"""Turns what a host recorded into bounded JSON with no secrets in it."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from typing import Any
+
+import attrs
+
+from agentkit.skills._secrets import fold, is_card, is_secret_name, scrub
+
+MAX_CHARS = 1_000
+MAX_ITEMS = 300
+
+_MAX_DEPTH = 12
+_MAX_READ_CHARS = 32_000
+_MAX_ECHOES = 100
+_MARK = re.compile(r"\[(?:redacted|email|card)(?: \d+)?\]")
+# In {"name": "password", "value": "…"}, one field says what another holds.
+_NAMING = frozenset({"name", "key", "field", "label", "selector", "element", "header", "type"})
+_HOLDING = frozenset({"value", "text", "content", "input"})
+
+
+class Redactor:
+    """Cleans the values of one run.
+
+    Different secrets get different marks, so a corrected password does not look like a retry. A
+    secret that was recognised once is also hidden where nothing gives it away.
+    """
+
+    def __init__(self, *, enabled: bool = True, secret_keys: Iterable[str] = ()) -> None:
+        self._enabled = enabled
+        self._names = dict.fromkeys(map(fold, secret_keys), True)
+        self._marks: dict[str, dict[str, str]] = {}
+        self._room = 0
+
+    def redact(self, value: object) -> Any:
+        """`value` as JSON data. Do this to every value of the run before `finish`."""
+        self._room = MAX_ITEMS
+        return self._value(value, 0)
+
+    def finish(self, value: Any) -> Any:
+        """Hide the echoes of known secrets in what `redact` gave, and only then clip it."""
+        if isinstance(value, dict):
+            return {self.finish(key): self.finish(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return [self.finish(each) for each in value]
+        if not isinstance(value, str):
+            return value
+        for secret, mark in islice(self._marks.get("redacted", {}).items(), _MAX_ECHOES):
+            if secret in value and _is_distinct(secret):
+                value = value.replace(secret, mark)
+        if len(value) <= MAX_CHARS:
+            return value
+        head, tail = value[: MAX_CHARS * 3 // 5], value[-MAX_CHARS * 3 // 10 :]
+        return f"{head}\n[{len(value) - len(head) - len(tail)} characters clipped]\n{tail}"
+
+    def _value(self, value: object, depth: int) -> Any:
+        self._room -= 1
+        if value is None or isinstance(value, bool):
+            return value
+        if isinstance(value, str):
+            return self._text(value, depth)
+        if isinstance(value, int):
+            if value.bit_length() > 1_000:
+                return "[a very large number]"
+            hidden = self._enabled and value > 10**14 and is_card(str(value))
+            return self._hide("card", str(value)) if hidden else value
+        if isinstance(value, float):
+            return value if math.isfinite(value) else str(value)
+        if isinstance(value, bytes | bytearray | memoryview):
+            return f"[{len(value)} bytes]"
+        if depth >= _MAX_DEPTH:
+            return "[clipped]"
+        try:
+            if isinstance(value, Mapping):
+                return self._mapping(value, depth + 1)
+            if isinstance(value, list | tuple | set | frozenset):
+                return self._list(list(islice(value, MAX_ITEMS + 1)), depth + 1)
+            if attrs.has(type(value)):
+                shown = [each.name for each in attrs.fields(type(value)) if each.repr]
+                return self._mapping({name: getattr(value, name) for name in shown}, depth + 1)
+            text = str(value)
+            if isinstance(value, BaseException):
+                text = f"{type(value).__name__}: {text}".removesuffix(": ")
+        except Exception:  # a host's object may fail in any way
+            return f"[{type(value).__name__}]"
+        return self._text(text, depth)
+
+    def _mapping(self, mapping: Mapping[Any, Any], depth: int) -> dict[str, Any]:
+        items = [(str(key), value) for key, value in islice(mapping.items(), MAX_ITEMS + 1)]
+        labelled = any(
+            key.lower() in _NAMING and isinstance(value, str) and self._is_secret(value)
+            for key, value in items
+        )
+        cleaned = {}
+        for key, value in items:
+            if self._room <= 0:
+                cleaned["…"] = "[clipped]"
+                break
+            secret = self._is_secret(key) or (labelled and key.lower() in _HOLDING)
+            cleaned[self._text(key, _MAX_DEPTH)] = self._field(value, secret, depth)
+        return cleaned
+
+    def _list(self, items: list[Any], depth: int) -> list[Any]:
+        cleaned: list[Any] = []
+        for before, value in zip([None, *items], items, strict=False):
+            if self._room <= 0:
+                return [*cleaned, "[clipped]"]
+            # As in ["--password", "…"], and in a pair of a header and its value.
+            named = isinstance(before, str) and (len(items) == 2 or before.startswith("-"))
+            cleaned.append(self._field(value, named and self._is_secret(str(before)), depth))
+        return cleaned
+
+    def _field(self, value: object, secret: bool, depth: int) -> Any:
+        if not secret or value is None or isinstance(value, bool) or value == "":
+            return self._value(value, depth)
+        self._room -= 1
+        whole = value if isinstance(value, str) else json.dumps(self._value(value, depth))
+        return self._hide("redacted", whole)
+
+    def _text(self, text: str, depth: int) -> str:
+        cut = len(text) > _MAX_READ_CHARS
+        text = text[:_MAX_READ_CHARS].encode(errors="replace").decode()
+        if self._enabled and len(text) > 4:
+            inner = self._inner_json(text, depth)
+            text = scrub(text, self._hide, self._is_secret) if inner is None else inner
+        # A secret that the cut went through would not be recognised, so the end is not kept.
+        return f"{text[:-500][: MAX_CHARS - 100]}\n[the rest is clipped]" if cut else text
+
+    def _inner_json(self, text: str, depth: int) -> str | None:
+        """JSON text cleaned as the data that it holds, or `None` if it is other text."""
+        if depth >= _MAX_DEPTH or not text.lstrip().startswith(("{", "[")):
+            return None
+        try:
+            data = json.loads(text)
+        except (ValueError, RecursionError):
+            return None
+        cleaned = self._value(data, depth + 1)
+        return json.dumps(cleaned, ensure_ascii=False)
+
+    def _is_secret(self, name: str) -> bool:
+        if not self._enabled or len(name) > 100:
+            return False
+        if name not in self._names:
+            self._names[name] = self._names.get(fold(name), False) or is_secret_name(name)
+        return self._names[name]
+
+    def _hide(self, kind: str, secret: str) -> str:
+        if _MARK.fullmatch(secret):
+            return secret
+        marks = self._marks.setdefault(kind, {})
+        return marks.setdefault(secret, f"[{kind} {len(marks) + 1}]" if marks else f"[{kind}]")
+
+
+def _is_distinct(secret: str) -> bool:
+    """Whether replacing it everywhere spares ordinary words."""
+    return len(secret) >= (9 if secret.isalpha() and secret.islower() else 5)

@@ -1,0 +1,133 @@
+"""A run as a value, and as a line of the log."""
+
+import json
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+import attrs
+
+Outcome = Literal["success", "failed", "unknown"]
+OUTCOMES: tuple[Outcome, ...] = ("success", "failed", "unknown")
+
+# These say what a person or a guard decided, and nothing about the skill.
+UNLEARNT = frozenset({"denied", "needs_approval", "interrupted"})
+
+
+@attrs.frozen
+class Step:
+    """One call in a run. `error` is `None` if it succeeded; `timestamp` is in epoch ms."""
+
+    tool: str
+    params: Any = attrs.field(factory=dict, hash=False)
+    result: Any = attrs.field(default=None, hash=False)
+    error: str | None = None
+    timestamp: float | None = None
+
+
+@attrs.frozen
+class Modification:
+    """A place where a run left the straight way.
+
+    Attributes:
+        type: `correction`, `retry`, `timeout_adjust`, `step_skip`, `unfixed`, or a kind of
+            your own.
+        step: The index of the step, if there is one.
+        tool: The tool that it concerns.
+        original: The arguments at first.
+        corrected: The arguments that worked.
+        reason: The cause, where the step has no error.
+    """
+
+    type: str
+    step: int | None = None
+    tool: str = ""
+    original: Any = attrs.field(default=None, hash=False)
+    corrected: Any = attrs.field(default=None, hash=False)
+    reason: str = ""
+
+
+@attrs.frozen(kw_only=True)
+class Run:
+    """The work on one request under one skill. The fields are those of a log line."""
+
+    session_id: str = ""
+    skill: str = ""
+    timestamp: str = ""
+    duration_ms: float | None = None
+    user_request: str = ""
+    expected_plan: tuple[Any, ...] = attrs.field(default=(), hash=False)
+    actual_execution: tuple[Step, ...] = ()
+    modifications: tuple[Modification, ...] = ()
+    outcome: Outcome = "unknown"
+    run_id: str = ""
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="microseconds")
+
+
+def moment(timestamp: str) -> datetime | None:
+    """The time that ISO 8601 text names, or `None`. Without an offset it is in UTC."""
+    try:
+        time = datetime.fromisoformat(timestamp.strip())
+    except ValueError:
+        return None
+    return time if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+def run_from(line: Mapping[str, Any]) -> Run:
+    """The run in a log line. What other hosts leave out, or set to null, takes its default."""
+    outcome = as_text(line.get("outcome")).strip().lower()
+    plan = line.get("expected_plan")
+    return Run(
+        session_id=as_text(line.get("session_id")),
+        skill=as_text(line.get("skill")),
+        timestamp=as_text(line.get("timestamp")),
+        duration_ms=_number(line.get("duration_ms")),
+        user_request=as_text(line.get("user_request")),
+        expected_plan=tuple(plan) if isinstance(plan, list) else (),
+        actual_execution=tuple(map(_step, _objects(line.get("actual_execution")))),
+        modifications=tuple(map(_modification, _objects(line.get("modifications")))),
+        outcome=next((each for each in OUTCOMES if each == outcome), "unknown"),
+        run_id=as_text(line.get("run_id")),
+    )
+
+
+def as_text(value: object) -> str:
+    if value is None or isinstance(value, str):
+        return value or ""
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _step(step: Mapping[str, Any]) -> Step:
+    error, result, params = step.get("error"), step.get("result"), step.get("params")
+    if error is True:  # a flag, with the message in the result
+        error = result or "failed"
+    return Step(
+        as_text(step.get("tool")).strip(),
+        {} if params is None else params,
+        result,
+        as_text(error or None).strip() or None,
+        _number(step.get("timestamp")),
+    )
+
+
+def _modification(label: Mapping[str, Any]) -> Modification:
+    step = label.get("step")
+    return Modification(
+        as_text(label.get("type")).strip() or "correction",
+        step if type(step) is int else None,
+        as_text(label.get("tool")).strip(),
+        label.get("original"),
+        label.get("corrected"),
+        as_text(label.get("reason")),
+    )
+
+
+def _objects(value: object) -> list[dict[str, Any]]:
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+
+
+def _number(value: object) -> float | None:
+    return value if isinstance(value, int | float) else None

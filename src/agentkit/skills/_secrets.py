@@ -1,0 +1,136 @@
+"""How secrets and personal data are recognised: by the name beside them, and by their shape.
+
+Each pattern starts only at the edge of a word, or is bounded, so a search takes linear time.
+"""
+
+import re
+from collections.abc import Callable
+from functools import cache
+
+Hide = Callable[[str, str], str]  # from a kind and a secret to what stands in its place
+
+_SECRET_NAME = (
+    r"(?:pass(?:word|wd|phrase|code)s?|secrets?|token|credentials?|authorization|cookies?"
+    r"|(?:api|access|secret|private|signing|encryption|license|master|account|auth|subscription"
+    r"|session|client|app|ssh)_?keys?|(?:access|refresh|auth|api)_tokens|key_base"
+    r"|(?:card|cc)_?(?:number|num|no)|security_code|connection_string"
+    r"|(?<![a-z])(?:pass|pwd?|pin|otp|cvv|cvc|ssn|jwt|auth|bearer|sig|signature|dsn))"
+    r"(?:_?(?:\d+|value|hash|string|text|header|b64|base64|confirm|confirmation|field|input))?$"
+)
+_NOT_SECRET = r"(?:page|next|continuation|cursor|unexpected)_token$"
+_NO_VALUE = (
+    r"(?:null|none|true|false|undefined|expired|invalid|missing|required|incorrect|denied|failed"
+    r"|not|no|is|must|too|the|an?|field|expected|permission|command)\b(?![\d_@#$%!-])"
+)
+
+_KEYS = (
+    r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----(?s:.*?)(?:-----END [A-Z ]{1,50}-----|\Z)"
+    r"|(?:(?<![A-Za-z0-9_-])|(?<=\\[nrt])|(?<=%3D)|(?<=%20))(?:"
+    r"(?:sk|pk|rk)[-_](?=[\w-]{0,40}[\dA-Z])[\w-]{12,}|sk-[\w-]{20,}|gh[pousr]_\w{16,}"
+    r"|(?:github_pat|whsec|shpat|dop_v1|lin_api|sbp)_\w{16,}|(?:hf|npm|gsk|r8|ntn)_[A-Za-z\d]{20,}"
+    r"|(?:glpat|xox[a-z]|xapp|xai|pplx|pypi|tvly|GOCSPX)-(?=[\w-]{0,40}[\dA-Z])[\w-]{10,}"
+    r"|A[KS]IA[A-Z\d]{16}|AIza[\w-]{30,}|ya29\.[\w.-]{20,}|SG\.[\w-]{16,}\.[\w-]{16,}"
+    r"|eyJ[\w-]{6,}+\.[\w-]++\.[\w-]*|\d{8,10}:AA[\w-]{30,}"
+    r"|hooks\.slack\.com/services/[\w/]+|discord(?:app)?\.com/api/webhooks/[\w/-]+)"
+)
+_RANDOM = r"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{32,}+={0,2}"
+# Each keeps its first group, and hides its second.
+_INTRODUCED = (
+    r"(://[^\s/:@]{0,200}:)([^\s/]{1,200})(?=@)",
+    r"(?i)(\bbearer\s{1,5})((?=[a-z]{0,19}[\d._~+/=-][\w]|[a-z]{20})[\w.~+/=-]{6,})",
+    r"(\bBasic\s{1,5})((?=.[a-z]{0,40}[A-Z\d])[A-Za-z\d+/]{8,}={0,2})",
+    r"((?<!\S)(?:-u|--user)[ =][\"']?[^\s:]{1,100}:)([^\s\"']+)",
+    r"(\b(?:mysql\w{0,5}\b[^\n]{0,200}? -p|sshpass -p ?))(\S+)",
+    r"([?&]key=)([\w.%-]{12,})",
+    r"(?i)(\b(?:password|passphrase|passcode|pin|token|secret|api key)(?: is| was| to)? [\"'`]?)"
+    r"((?=[^\s\"'`]{0,40}[\d@#$%])[^\s\"'`,;\[\]]{4,}|(?<=[\"'`])[^\"'`\n\[]{4,200}(?=[\"'`]))",
+)
+_NAMED = (
+    r"(?<![\w.-])(?P<name>[\w.-]{2,80}+(?i:(?<=api) key)?)"
+    r"(?:\\{0,7}[\"']?\]?[ \t]{0,5}(?:=>|:=|[:=])[ \t]{0,5}|(?P<tag>>))"
+    r"|(?<!\S)--(?P<flag>[\w-]{2,40}+)[ \t]{1,5}(?!-)"
+)
+_QUOTED_VALUE = r"(\\{0,7}[\"'])((?:(?!\1)(?:\\.|[^\n]))*+|.*)"
+_EMAIL = (
+    r"(?<![\w.%+-])[\w.%+'-]{1,128}?(?:@|%40|\\u0040)(?:[\w-]{1,63}+\.){1,8}[^\W\d_]{2,24}"
+    r"|[A-Za-z0-9._%+-]{1,64}+@(?:[\w-]{1,63}+\.){1,8}[^\W\d_]{2,24}"
+)
+_CARD = (
+    r"(?<![\dA-Za-z])(?<!\d\.)(?:[2-6]\d{12,18}|[2-6]\d{3}([ .\xa0-])"
+    r"(?:\d{4}\1\d{4}\1\d{4}|\d{6}\1\d{4,5}))(?!\d)"
+)
+
+_compiled = cache(re.compile)
+
+
+def fold(name: str) -> str:
+    """`apiKey`, `API-KEY` and `api key` are all `api_key`."""
+    name = _compiled(r"(?<=[a-z])(?=[A-Z])").sub("_", name[-100:])
+    return _compiled(r"[\W_]+").sub("_", name).strip("_").lower()
+
+
+def is_secret_name(name: str) -> bool:
+    """Whether the value of a key or option of this name is a secret."""
+    folded = fold(name)
+    return bool(_compiled(_SECRET_NAME).search(folded)) and not (
+        _compiled(_NOT_SECRET).search(folded)
+    )
+
+
+def scrub(text: str, hide: Hide, is_secret: Callable[[str], bool]) -> str:
+    """`text` with each secret in it replaced by what `hide` gives."""
+    text = _compiled(_KEYS, re.ASCII).sub(lambda match: hide("redacted", match[0]), text)
+    for pattern in _INTRODUCED:
+        text = _compiled(pattern).sub(lambda match: match[1] + hide("redacted", match[2]), text)
+    text = _scrub_named(text, hide, is_secret)
+    if "@" in text or "%40" in text or "\\u0040" in text:
+        text = _compiled(_EMAIL).sub(lambda match: hide("email", match[0]), text)
+    text = _compiled(_CARD).sub(lambda m: hide("card", m[0]) if is_card(m[0]) else m[0], text)
+    return _compiled(_RANDOM).sub(
+        lambda match: hide("redacted", match[0]) if _looks_random(match[0]) else match[0], text
+    )
+
+
+def is_card(number: str) -> bool:
+    """Whether the digits have a card number's length, first digit and Luhn checksum."""
+    digits = [int(each) for each in number if each.isdecimal()]
+    doubled = sum(sum(divmod(2 * digit, 10)) for digit in digits[-2::-2])
+    return (
+        13 <= len(digits) <= 19 and 2 <= digits[0] <= 6 and not ((doubled + sum(digits[::-2])) % 10)
+    )
+
+
+def _scrub_named(text: str, hide: Hide, is_secret: Callable[[str], bool]) -> str:
+    """Hide the values in `name=value`, `"name": "value"`, `--name value` and `<name>value`."""
+    parts, done = [], 0
+    for named in _compiled(_NAMED).finditer(text):
+        name, start = named["name"] or named["flag"], named.end()
+        if start <= done or not is_secret(name):
+            continue
+        if quoted := _compiled(_QUOTED_VALUE).match(text, start):
+            start, stop = quoted.span(2)
+        elif _compiled(_NO_VALUE, re.IGNORECASE).match(text, start):
+            continue
+        else:
+            if named["tag"]:
+                shape = r"[^<\n]*"
+            elif fold(name).endswith(("authorization", "cookie", "passphrase")):
+                shape = r"[^\n\"'\\]*"
+            else:
+                shape = (
+                    r"\[[^\]\n]*\]?|\{[^}\n]*\}?|(?:[^\s\"'&,;]|[&,;](?!\s|$|[\w\"']{1,40}[=\"']))*"
+                )
+            value = _compiled(shape).match(text, start)
+            stop = value.end() if value else start
+        if stop > start:
+            parts += [text[done:start], hide("redacted", text[start:stop])]
+            done = stop
+    return "".join([*parts, text[done:]])
+
+
+def _looks_random(word: str) -> bool:
+    """Random keys change between capitals, small letters and digits far more than names do."""
+    runs = _compiled(r"[A-Z][a-z]{2,}|[A-Z]+|[a-z]+|\d+").findall(word)
+    mixed = all(_compiled(kind).search(word) for kind in ("[A-Z]", "[a-z]", r"\d"))
+    capitals = sum(map(str.isupper, word))
+    return mixed and len(runs) > 0.36 * len(word) and capitals > 0.2 * len(word)
