@@ -1,10 +1,17 @@
 """`agentkit tools`."""
 
+import pkgutil
+import sys
+from contextlib import redirect_stdout
+from typing import Any
+
+import attrs
 import click
 
 from agentkit.cli._definitions import read_definitions
 from agentkit.cli._output import echo, echo_json, json_option, one_line
 from agentkit.search import Index, LocalEmbedder
+from agentkit.tools import Tool
 
 
 @click.group("tools")
@@ -25,8 +32,7 @@ def search(file: str, query: str, limit: int, semantic: bool, as_json: bool) -> 
 
     FILE holds JSON Lines, a JSON list or a tools/list reply. Give - for standard input.
     """
-    with click.open_file(file, "rb") as stream:
-        tools = read_definitions(stream, "standard input" if file == "-" else file)
+    tools = _read(file)
     found = Index(tools, embedder=LocalEmbedder() if semantic else None).search(query, limit)
     if as_json:
         echo_json([{"name": tool.name, "description": tool.description} for tool in found])
@@ -38,3 +44,52 @@ def search(file: str, query: str, limit: int, semantic: bool, as_json: bool) -> 
             echo(f"{one_line(tool.name):<{width}}  {summary}".rstrip())
     else:
         echo(f"None of the {len(tools)} tools matches. Try other words.", err=True)
+
+
+@command.command()
+@click.argument("file", required=False)
+@click.option(
+    "--import", "target", metavar="MODULE:NAME", help="Check this catalog or list of tools instead."
+)
+@click.option("--strict", is_flag=True, help="Fail on warnings too.")
+@json_option
+def check(file: str | None, target: str | None, strict: bool, as_json: bool) -> None:
+    """Check the tool definitions in FILE, and estimate what each costs in a prompt.
+
+    Exits 1 if a tool has no description, or a name or schema that a provider would refuse. FILE is
+    as for search.
+    """
+    from agentkit.testing import check_tools
+
+    if (file is None) == (target is None):
+        raise click.UsageError("Give FILE or --import MODULE:NAME.")
+    report = check_tools(_import(target or "") if file is None else _read(file))
+    if as_json:
+        echo_json({"ok": report.ok, **attrs.asdict(report)})
+    else:
+        echo("Estimated tokens  Tool")
+        for name, tokens in sorted(report.estimated_tokens.items(), key=lambda pair: -pair[1]):
+            echo(f"{tokens:>16,}  {one_line(name)}")
+        for finding in report.findings:
+            echo(one_line(str(finding)))
+        echo(str(report).rpartition("\n")[2])
+    if failed := [each for each in report.findings if strict or each.level == "error"]:
+        raise click.ClickException(f"Tools with faults: {len({each.tool for each in failed})}.")
+
+
+def _read(file: str) -> list[Tool]:
+    with click.open_file(file, "rb") as stream:
+        return read_definitions(stream, "standard input" if file == "-" else file)
+
+
+def _import(target: str) -> list[Any]:
+    sys.path.insert(0, "")  # as `python -m` does
+    try:
+        with redirect_stdout(sys.stderr):
+            found = pkgutil.resolve_name(target)
+            return [found] if isinstance(found, Tool) else list(found)
+    except Exception as error:
+        cause = f"{target} gives no list of tools: {type(error).__name__}: {error}"
+        raise click.ClickException(one_line(cause)) from error
+    finally:
+        sys.path.remove("")

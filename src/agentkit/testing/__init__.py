@@ -1,0 +1,24 @@
+"""Fakes and checks for the tests of hosts and plugins. They need neither pytest nor an extra."""
+
+from agentkit.testing._approver import ScriptedApprover
+from agentkit.testing._check import Finding, ToolReport, check_tools
+from agentkit.testing._clock import Clock
+from agentkit.testing._home import TemporaryHome
+from agentkit.testing._host import FakeHost
+from agentkit.testing._mcp import ScriptedMcpServer
+from agentkit.testing._recorder import CallRecorder, RecordedCall
+from agentkit.testing._tools import fake_tools
+
+__all__ = [
+    "CallRecorder",
+    "Clock",
+    "FakeHost",
+    "Finding",
+    "RecordedCall",
+    "ScriptedApprover",
+    "ScriptedMcpServer",
+    "TemporaryHome",
+    "ToolReport",
+    "check_tools",
+    "fake_tools",
+]

@@ -1,0 +1,179 @@
+"""Finds what would keep a model or a provider from using tools. Pure."""
+
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Literal
+
+import attrs
+
+from agentkit.adapters._legal import legal_names
+from agentkit.adapters._schema import _LISTS, _NOT_AT_ROOT, _SINGLES, _TABLES, resolve
+from agentkit.testing._definitions import Definition, as_mcp, each_of
+
+Level = Literal["error", "warning"]
+
+_ARGUMENT_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}\Z")
+_CHARS_PER_TOKEN = 4
+
+
+@attrs.frozen
+class Finding:
+    """One fault of one tool.
+
+    Attributes:
+        tool: The tool's name.
+        level: `error` if it has no description, or a provider would refuse it as it is written.
+        rule: `description`, `name` or `schema`.
+        message: What is wrong, and what to do.
+    """
+
+    tool: str
+    level: Level
+    rule: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.level}: {self.tool}: {self.message}"
+
+
+@attrs.frozen
+class ToolReport:
+    """What `check_tools` found.
+
+    Attributes:
+        findings: In the order of the tools.
+        estimated_tokens: By tool name, a rough estimate of what its definition adds to a prompt.
+            No tokenizer is used: four ASCII characters count as a token, and any other as one.
+    """
+
+    findings: tuple[Finding, ...]
+    estimated_tokens: Mapping[str, int] = attrs.field(hash=False)
+
+    @property
+    def ok(self) -> bool:
+        """Whether no finding is an error."""
+        return all(finding.level != "error" for finding in self.findings)
+
+    def __bool__(self) -> bool:
+        return self.ok  # so that `assert check_tools(...)` can fail
+
+    def __str__(self) -> str:
+        levels = Counter(finding.level for finding in self.findings)
+        summary = (
+            f"Tools: {len(self.estimated_tokens)}. Errors: {levels['error']}. "
+            f"Warnings: {levels['warning']}. Prompt cost with none deferred: about "
+            f"{sum(self.estimated_tokens.values()):,} tokens (an estimate from the length)."
+        )
+        return "\n".join([*map(str, self.findings), summary])
+
+
+def check_tools(definitions: Iterable[Definition]) -> ToolReport:
+    """Check descriptions, names and schemas, and estimate each tool's cost in a prompt.
+
+    Definitions are judged as they are written. agentkit's adapters mend names and most schemas on
+    the way out, but other clients do not.
+
+    Args:
+        definitions: Tools, a catalog, or definitions as MCP, Anthropic or OpenAI spell them.
+    """
+    findings: list[Finding] = []
+    tokens: dict[str, int] = {}
+    for definition in map(as_mcp, each_of(definitions)):
+        name = definition["name"]
+        faults = [*_name_faults(name, taken=name in tokens), *_faults(definition)]
+        findings += (Finding(name, *fault) for fault in dict.fromkeys(faults))
+        tokens[name] = _estimate(definition)
+    return ToolReport(tuple(findings), tokens)
+
+
+def _name_faults(name: str, *, taken: bool) -> Iterator[tuple[Level, str, str]]:
+    if legal_names([name])[name] != name:
+        yield "error", "name", "Providers take a name of 1 to 64 ASCII letters, digits, _ and -."
+    if taken:
+        yield "error", "name", "Another tool has this name. Rename one."
+
+
+def _faults(definition: Mapping[str, Any]) -> Iterator[tuple[Level, str, str]]:
+    description, schema = definition.get("description"), definition["inputSchema"]
+    if not isinstance(description, str) or not description.strip():
+        yield "error", "description", "It has no description. Say what it does and when to use it."
+    try:
+        schema = json.loads(json.dumps(schema, allow_nan=False, ensure_ascii=False).encode())
+        messages = list(_schema_faults(schema))
+    except (TypeError, ValueError, RecursionError) as error:
+        messages = [f"Its schema cannot be sent as JSON ({error!s:.100})."]
+    yield from (("error", "schema", message) for message in messages)
+    if not messages:
+        properties = schema.get("properties", {})
+        if bare := [name for name, each in properties.items() if not _is_described(schema, each)]:
+            yield "warning", "description", f"These arguments have no description: {_some(bare)}."
+        if absent := [name for name in schema.get("required", ()) if name not in properties]:
+            yield "warning", "schema", f"These are required but not listed: {_some(absent)}."
+
+
+def _schema_faults(schema: Any) -> Iterator[str]:
+    from jsonschema import Draft202012Validator as Draft
+    from jsonschema.exceptions import best_match
+
+    if not isinstance(schema, dict) or schema.get("type") != "object":
+        yield 'The root of its schema needs "type": "object".'
+    if not isinstance(schema, dict):
+        return
+    if keywords := sorted(schema.keys() & _NOT_AT_ROOT):
+        yield f"The root of its schema has {_some(keywords)}. Make it one plain object."
+    if error := best_match(Draft(Draft.META_SCHEMA).iter_errors(schema)):
+        yield f"At {error.json_path}, it is not JSON Schema 2020-12: {error.message:.200}."
+        return
+    if names := [name for name in schema.get("properties", ()) if not _ARGUMENT_NAME.match(name)]:
+        yield (
+            f"Anthropic refuses the argument names {_some(names)}. Use 1 to 64 ASCII letters, "
+            "digits, _, . and -."
+        )
+    nodes = list(_walk(schema, "$"))
+    anchors = {f"#{node['$anchor']}" for _, node in nodes if "$anchor" in node}
+    for place, node in nodes:
+        if "array" in node.get("type", ()) and "items" not in node:
+            yield f'At {place}, OpenAI refuses an array without "items". Add them.'
+        if (ref := node.get("$ref", "#")) not in anchors and resolve(schema, ref) is None:
+            yield f'At {place}, "$ref" names {ref!r:.100}, which the schema does not hold.'
+
+
+def _walk(node: Any, place: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each schema inside one that is valid."""
+    if isinstance(node, dict):
+        yield place, node
+        for key, value in node.items():
+            if key in _SINGLES:
+                yield from _walk(value, f"{place}.{key}")
+            elif key in _TABLES or key in _LISTS:
+                for step, inner in value.items() if key in _TABLES else enumerate(value):
+                    yield from _walk(inner, f"{place}.{key}.{step}")
+
+
+def _is_described(root: dict[str, Any], node: Any) -> bool:
+    parts = (
+        [node, resolve(root, node.get("$ref")), *node.get("anyOf", ())]
+        if node not in (True, False)
+        else []
+    )
+    return any(
+        isinstance(part, dict) and str(part.get("description", "")).strip() for part in parts
+    )
+
+
+def _some(names: list[str]) -> str:
+    shown = ", ".join(f"{name!r:.70}" for name in names[:8])
+    return shown if len(names) <= 8 else f"{shown} and {len(names) - 8} more"
+
+
+def _estimate(definition: Mapping[str, Any]) -> int:
+    sent = {key: definition.get(key) for key in ("name", "description", "inputSchema")}
+    try:
+        text = json.dumps(sent, ensure_ascii=False, default=str, skipkeys=True)
+    except (ValueError, RecursionError):  # reported as a finding
+        return 0
+    plain = len(text.encode("ascii", "ignore"))
+    return math.ceil(plain / _CHARS_PER_TOKEN) + len(text) - plain

@@ -1,0 +1,26 @@
+"""Lets a test pass a lease's end without waiting for it."""
+
+from agentkit.errors import DefinitionError
+from agentkit.store import Store
+
+
+class Clock:
+    """The clock of one open store, as its tasks, messages and teams see it.
+
+    It runs as a real clock does, and `advance` moves it on. Other objects that have the same
+    database open keep their own time.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    @property
+    def now(self) -> float:
+        """Seconds since 1970."""
+        return self._store._read(lambda transaction: transaction.now)
+
+    def advance(self, seconds: float) -> None:
+        """Move the clock on. Whatever waits on the store looks again."""
+        if not 0 <= seconds < float("inf"):
+            raise DefinitionError(f"seconds is {seconds!r}; use a finite number, 0 or more.")
+        self._store._shift_clock(seconds)

@@ -1,0 +1,136 @@
+"""Records a session's calls, for assertions that show them when they fail."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import attrs
+
+from agentkit.tools import Caller, ErrorKind, Extension, Proceed, ToolCall, ToolResult
+from agentkit.tools._arguments import InvalidArguments, parse_arguments
+
+_REFUSALS = {
+    ErrorKind.UNKNOWN_TOOL,
+    ErrorKind.INVALID_ARGUMENTS,
+    ErrorKind.DENIED,
+    ErrorKind.NEEDS_APPROVAL,
+}
+_MOST_SHOWN = 50
+
+
+@attrs.frozen
+class RecordedCall:
+    """A call that has ended.
+
+    Attributes:
+        name: The tool's name.
+        arguments: As they were sent: before validation, and before an approver's edits. They are
+            text only if they were not a JSON object.
+        caller: On whose behalf it was made.
+        result: Its result, before the budget.
+    """
+
+    name: str
+    arguments: Mapping[str, Any] | str = attrs.field(hash=False)
+    caller: Caller
+    result: ToolResult
+
+    def __str__(self) -> str:
+        error = f"{self.result.error}: " if self.result.error else ""
+        return f"{_spelt(self.name, self.arguments)} -> {error}{self.result.text[:100]!r}"
+
+
+class CallRecorder(Extension):
+    """An extension that keeps every call of the sessions that use it, nested ones too.
+
+    To its assertions, a call that was refused does not count as a call, unless `error` asks for it.
+    """
+
+    def __init__(self) -> None:
+        self._calls: dict[object, RecordedCall | None] = {}
+
+    @property
+    def calls(self) -> list[RecordedCall]:
+        """The calls that have ended, refused ones too, in the order in which they began."""
+        return [call for call in list(self._calls.values()) if call is not None]
+
+    def clear(self) -> None:
+        """Forget the calls so far."""
+        self._calls = {}
+
+    async def around(self, call: ToolCall, proceed: Proceed) -> ToolResult:
+        arguments: Mapping[str, Any] | str = str(call.arguments)
+        with suppress(InvalidArguments):
+            arguments = parse_arguments(call.arguments)
+        calls, place = self._calls, object()
+        calls[place] = None
+        result = ToolResult("", error=ErrorKind.INTERRUPTED)
+        try:
+            result = await proceed(call)
+        except Exception as error:  # of an extension further in
+            result = ToolResult(str(error), error=ErrorKind.FAILED, exception=error)
+            raise
+        finally:
+            calls[place] = RecordedCall(call.name, arguments, proceed.session.caller, result)
+        return result
+
+    def assert_called(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        times: int | None = None,
+        error: ErrorKind | str | None = None,
+    ) -> None:
+        """Fail unless the tool was called.
+
+        Args:
+            name: The tool's name.
+            arguments: Arguments that the call must have had. It may have had others.
+            times: The exact number of such calls. By default, one or more.
+            error: Count only the calls that ended with this error, such as `"denied"`.
+        """
+        __tracebackhide__ = True
+        kind = None if error is None else ErrorKind(error)
+        count = sum(
+            call.name == name
+            and (call.result.error not in _REFUSALS if kind is None else call.result.error == kind)
+            and _includes(call.arguments, arguments or {})
+            for call in self.calls
+        )
+        if count == 0 if times is None else count != times:
+            wanted = "a call" if times is None else "1 call" if times == 1 else f"{times} calls"
+            ending = f" that ended as {kind}" if kind else ""
+            what = _spelt(name, arguments) if arguments else name
+            raise self._failure(f"Expected {wanted} of {what}{ending}, but found {count}.")
+
+    def assert_not_called(self, name: str, arguments: Mapping[str, Any] | None = None) -> None:
+        """Fail if the tool was called, with these arguments if any are given."""
+        __tracebackhide__ = True
+        self.assert_called(name, arguments, times=0)
+
+    def assert_order(self, *names: str) -> None:
+        """Fail unless these tools were called in this order. Other calls may lie between."""
+        __tracebackhide__ = True
+        rest = (call.name for call in self.calls if call.result.error not in _REFUSALS)
+        if not all(name in rest for name in names):
+            raise self._failure(f"Expected calls of {', then '.join(names)}.")
+
+    def _failure(self, expectation: str) -> AssertionError:
+        calls = self.calls
+        lines = [f"  {number}. {call}" for number, call in enumerate(calls, 1)][-_MOST_SHOWN:]
+        heading = f"The last {_MOST_SHOWN} calls:" if len(calls) > _MOST_SHOWN else "The calls:"
+        return AssertionError(
+            "\n".join([f"{expectation} {heading if calls else 'Nothing was called.'}", *lines])
+        )
+
+
+def _includes(sent: Mapping[str, Any] | str, wanted: Mapping[str, Any]) -> bool:
+    given = {} if isinstance(sent, str) else sent
+    return all(key in given and value == given[key] for key, value in wanted.items())
+
+
+def _spelt(name: str, arguments: Mapping[str, Any] | str) -> str:
+    if isinstance(arguments, str):
+        return f"{name}({arguments!r:.200})"
+    return f"{name}({', '.join(f'{key}={value!r:.200}' for key, value in arguments.items())})"
