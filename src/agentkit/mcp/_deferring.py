@@ -1,6 +1,6 @@
 """A catalog as it is served: the same live tools and guards, with every tool behind the search."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from weakref import WeakKeyDictionary
 
 from agentkit.catalog import Catalog
@@ -8,11 +8,12 @@ from agentkit.tools import Extension, Tool
 
 
 class Deferring(Catalog):
-    """Reads through to `source`. It is no copy, so a new guard never takes hold late."""
+    """Reads through to `source` at each use, so that a new guard never takes hold late."""
 
     def __init__(self, source: Catalog) -> None:
         self._source = source
         self._copies: WeakKeyDictionary[Tool, Tool] = WeakKeyDictionary()
+        self._latest: tuple[object, dict[str, Tool]] = None, {}
 
     @property
     def _extensions(self) -> tuple[Extension, ...]:  # type: ignore[override]
@@ -20,17 +21,11 @@ class Deferring(Catalog):
 
     @property
     def _tools(self) -> dict[str, Tool]:  # type: ignore[override]
-        return self._source._tools
-
-    def __iter__(self) -> Iterator[Tool]:
-        return map(self._deferred, self._source)
-
-    def __getitem__(self, name: str) -> Tool:
-        return self._deferred(self._source[name])
-
-    def get(self, name: str) -> Tool | None:
-        tool = self._source.get(name)
-        return None if tool is None else self._deferred(tool)
+        tools, (seen, copies) = self._source._tools, self._latest
+        if tools is not seen:
+            copies = {name: self._deferred(tool) for name, tool in tools.items()}
+            self._latest = tools, copies
+        return copies
 
     def replace(
         self, old: Iterable[str | Tool | Extension], new: Iterable[Tool | Extension]

@@ -5,13 +5,9 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
-import anyio
-
 from agentkit.catalog import Catalog
-from agentkit.config import Config, ConfigPermissions, watch_config
+from agentkit.config import Config, ConfigPermissions
 from agentkit.config._edit import write_back
-from agentkit.errors import AgentKitError
-from agentkit.mcp._definitions import logger
 from agentkit.mcp._sections import ADAPTER_SETTINGS, Entries, adapter_entries, find_entries
 from agentkit.mcp._servers import McpServers
 from agentkit.mcp._spec import FLAGS
@@ -59,20 +55,8 @@ async def hosting(config: Config) -> AsyncIterator[Catalog]:
     """A catalog with the config's permissions, plugins and servers, which follows its files."""
     catalog, rules = Catalog(), _Rules(config)
     catalog.use(rules)
-    servers = _OtherServers(catalog, config)
-
-    async def follow() -> None:
-        async for change in watch_config(config):
-            try:
-                await host.update(change.config)
-            except AgentKitError as error:
-                logger.warning("The plugins stay as they were. %s", error)
-
-    async with rules, servers, PluginHost(catalog, config) as host:
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(follow)
-            yield catalog
-            tasks.cancel_scope.cancel()
+    async with rules, _OtherServers(catalog, config), PluginHost(catalog, config):
+        yield catalog
 
 
 def write_tools(servers: McpServers, config: Config, name: str) -> Path:

@@ -1,0 +1,242 @@
+"""`agentkit mcp`."""
+
+import base64
+import json
+import logging
+import os
+import secrets
+import signal
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager, redirect_stdout, suppress
+from functools import partial
+from typing import Any
+
+import anyio
+import attrs
+import click
+
+from agentkit.catalog import Catalog
+from agentkit.cli._config_option import config_options
+from agentkit.cli._output import echo, echo_json, json_option, one_line
+from agentkit.cli._store_option import opened, store_option
+from agentkit.config import Config
+from agentkit.errors import AgentKitError
+from agentkit.mcp import McpError, serve_http
+from agentkit.mcp._hosting import AllServers, Offering, hosting, write_tools
+from agentkit.mcp._serve import serve_wire
+from agentkit.mcp._stdio import claim_stdio
+from agentkit.session import Session
+from agentkit.tools import Caller, Tool, ToolContext, ToolResult
+
+TOKEN_VARIABLE = "AGENTKIT_MCP_TOKEN"
+
+
+@click.group("mcp")
+@click.pass_context
+def command(context: click.Context) -> None:
+    """Use MCP servers, or be one."""
+    context.with_resource(_warnings_on_stderr())
+
+
+@command.command("list")
+@config_options
+@json_option
+def list_servers(config: Config, as_json: bool) -> None:
+    """List the servers and their known tools. It starts nothing."""
+    statuses = AllServers(Catalog(), config).status().values()
+    if as_json:
+        echo_json([attrs.asdict(status) for status in statuses])
+        return
+    if not statuses:
+        echo("No MCP server is configured. Add one under mcpServers.", err=True)
+    for status in statuses:
+        known = "not yet discovered" if status.origin == "none" else f"from the {status.origin}"
+        trust = ", trusted" if status.trusted else ""
+        echo(one_line(f"{status.name} ({status.target}{trust}): tools {known}"))
+        for name in status.tools:
+            echo(f"  {name}")
+
+
+@command.command()
+@click.argument("names", metavar="[SERVER]...", nargs=-1)
+@config_options
+@click.option("--write", is_flag=True, help="Also put the lists in the config. Comments stay.")
+@json_option
+def discover(names: tuple[str, ...], config: Config, write: bool, as_json: bool) -> None:
+    """Connect to the servers, or those named, and cache their tools."""
+    servers = AllServers(Catalog(), config)
+    reports: dict[str, dict[str, Any]] = {
+        name: {"name": name, "tools": [], "written": None, "error": None}
+        for name in names or servers.status()
+    }
+
+    async def discover_one(name: str, limiter: anyio.CapacityLimiter) -> None:
+        async with limiter:
+            try:
+                reports[name]["tools"] = [tool.name for tool in await servers.discover(name)]
+                await servers.disconnect(name)
+            except McpError as error:
+                reports[name]["error"] = str(error)
+
+    async def discover_all() -> None:
+        limiter = anyio.CapacityLimiter(4)  # so that none times out for want of a processor
+        async with servers, anyio.create_task_group() as tasks:
+            for name in reports:
+                tasks.start_soon(discover_one, name, limiter)
+
+    anyio.run(discover_all)
+    for name, report in reports.items():
+        if write and not report["error"]:
+            try:
+                report["written"] = str(write_tools(servers, config, name))
+            except (AgentKitError, OSError) as error:
+                report["error"] = f"The tools of {name!r} are cached, but not written: {error}"
+        if not as_json and not report["error"]:
+            count = len(report["tools"])
+            written = f", written to {report['written']}" if write else ""
+            echo(one_line(f"{name}: {count} tool{'' if count == 1 else 's'}{written}"))
+    if as_json:
+        echo_json(list(reports.values()))
+    if errors := [report["error"] for report in reports.values() if report["error"]]:
+        raise McpError(" ".join(errors))
+
+
+@command.command()
+@click.argument("tool")
+@click.argument("arguments", default="{}")
+@config_options
+@json_option
+def call(tool: str, arguments: str, config: Config, as_json: bool) -> None:
+    """Call TOOL, as files__read_file, with ARGUMENTS as JSON. Give - for standard input.
+
+    Giving the command counts as approval. Deny rules and the plugins' guards still hold.
+    """
+    if arguments == "-":
+        with click.open_file("-", encoding="utf-8-sig", errors="surrogateescape") as stream:
+            arguments = stream.read()
+
+    async def run() -> ToolResult:
+        async with hosting(config) as catalog:
+            session = Session(catalog, caller=Caller("user", owner=True), approve=lambda _: True)
+            prefix, separator, name = tool.partition("__")
+            if tool not in catalog and separator and f"{prefix}_call" in catalog:
+                return await session.call(f"{prefix}_call", {"tool": name, "arguments": arguments})
+            return await session.call(tool, arguments)
+
+    with redirect_stdout(sys.stderr):  # for plugins that print
+        result = anyio.run(run)
+    if as_json:
+        echo_json(_as_json(result))
+    if result.is_error:
+        raise McpError(result.text)
+    if not as_json:
+        echo(result.value if isinstance(result.value, str) and result.result_id else result.text)
+        for image in result.images:
+            echo(f"({image.media_type}, {len(image.data)} bytes: use --json to get it)", err=True)
+
+
+@command.command()
+@config_options
+@click.option("--http", is_flag=True, help=f"Serve HTTP on loopback. Set {TOKEN_VARIABLE}.")
+@click.option("--port", type=click.IntRange(0, 65535), help="For HTTP. By default, a free one.")
+@click.option("--tasks", is_flag=True, help="Also offer the task tools.")
+@click.option("--teams", is_flag=True, help="Also offer the team tools.")
+@store_option
+@click.option("--caller", default="agent", show_default=True, help="Whom clients act for.")
+@click.option("--owner", is_flag=True, help="Let clients use owner_only tools.")
+def serve(
+    config: Config,
+    http: bool,
+    port: int | None,
+    tasks: bool,
+    teams: bool,
+    location: str | None,
+    caller: str,
+    owner: bool,
+) -> None:
+    """Serve the tools of the config's plugins and servers to MCP clients, on stdio or HTTP."""
+    use = [Offering(_shared_tools(location, tasks, teams))] if tasks or teams else []
+    with ExitStack() as stack:
+        run: Callable[..., Awaitable[None]]
+        if http or port is not None:
+            run = partial(_serve_http, port=port or 0)
+        else:
+            run = partial(serve_wire, stack.enter_context(claim_stdio()))
+
+        async def main() -> None:
+            async with _until_signalled(), hosting(config) as catalog:
+                await run(catalog, caller=Caller(caller, owner=owner), use=use)
+
+        anyio.run(main)
+
+
+async def _serve_http(catalog: Catalog, **options: Any) -> None:
+    given = os.environ.get(TOKEN_VARIABLE, "").strip()
+    token = given or secrets.token_urlsafe(32)
+    async with anyio.create_task_group() as tasks:
+        url = await tasks.start(partial(serve_http, catalog, token=token, **options))
+        if not given:
+            echo(f"{TOKEN_VARIABLE} is not set, so the token for this run is {token}", err=True)
+        echo(f"Serving on {url}", err=True)
+
+
+def _shared_tools(location: str | None, tasks: bool, teams: bool) -> list[Tool]:
+    from agentkit.tasks import TaskRegistry
+    from agentkit.tasks._tools import tools_for
+    from agentkit.teams import Team, team_tools
+
+    store = opened(location, create=True)
+
+    def task_list(context: ToolContext) -> TaskRegistry:
+        for team in Team.all(store) if teams else ():
+            if any(member.agent_id == context.caller.id for member in team.members()):
+                return team.tasks
+        return TaskRegistry(store)
+
+    return [*(tools_for(task_list) if tasks else ()), *(team_tools(store) if teams else ())]
+
+
+def _as_json(result: ToolResult) -> dict[str, Any]:
+    images = [
+        {"media_type": image.media_type, "data": base64.b64encode(image.data).decode()}
+        for image in result.images
+    ]
+    plain = isinstance(result.value, dict | list | str | int | float)
+    value = json.loads(json.dumps(result.value, default=str)) if plain else None
+    return {"text": result.text, "error": result.error, "value": value, "images": images}
+
+
+@asynccontextmanager
+async def _until_signalled() -> AsyncIterator[None]:
+    """Clients end a server with SIGTERM, and its own servers must still be closed."""
+
+    async def wait() -> None:
+        with (
+            suppress(NotImplementedError),  # on Windows
+            anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals,
+        ):
+            async for _ in signals:
+                scope.cancel()
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(wait)
+        with anyio.CancelScope() as scope:
+            yield
+        tasks.cancel_scope.cancel()
+
+
+@contextmanager
+def _warnings_on_stderr() -> Iterator[None]:
+    """Warnings quote what servers say, which must not act on the terminal."""
+
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            echo(f"Warning: {self.format(record)}", err=True)
+
+    handler = Handler(logging.WARNING)
+    logging.getLogger().addHandler(handler)
+    try:
+        yield
+    finally:
+        logging.getLogger().removeHandler(handler)
