@@ -16,6 +16,7 @@ from openai.types.responses import response_input_item_param as items
 from agentkit import build_tool
 from agentkit.adapters.anthropic import Messages
 from agentkit.adapters.openai import ChatCompletions, Responses
+from tests.adapters.world import World
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -179,3 +180,30 @@ def echo():
         )
 
     return make
+
+
+@pytest.fixture(params=["pydantic_ai", "openai_agents", "langchain"])
+def kind(request):
+    from tests.adapters.frameworks import HOSTS  # slow, and only for the tests that need it
+
+    return HOSTS[request.param]
+
+
+@pytest.fixture(params=["async", "sync", "stream"])
+def mode(request):
+    return request.param
+
+
+@pytest.fixture
+def world(kind):
+    return World(kind.user_of)
+
+
+@pytest.fixture
+def start(kind, mode, world):
+    return lambda **options: kind(world.open, **{"save": world.save, "mode": mode} | options)
+
+
+@pytest.fixture
+def host(start):
+    return start()

@@ -1,5 +1,6 @@
 """How each adapter lives with its framework's own hooks, and the framework's own ways to pause."""
 
+import asyncio
 import copy
 import pickle
 
@@ -56,6 +57,35 @@ async def test_pydantic_ais_hooks_can_stop_change_and_hold_a_call(session, world
     assert world.done == ["a", "new"]
     await host.decide({})
     assert world.done == ["a", "new", "ask"]
+
+
+async def test_a_call_in_a_slow_hook_keeps_its_place(session, world, monkeypatch):
+    monkeypatch.setattr("agentkit.adapters._gather._FOR_EARLIER", 0.01)
+
+    class Slow(AbstractCapability):
+        async def before_tool_execute(self, ctx, *, call, tool_def, args):
+            await asyncio.sleep(0.2 if args["text"] == "a" else 0)
+            return args
+
+    await PydanticAi(session, extra=[Slow()]).say("Go.", [write("a"), write("b")])
+    assert world.done == ["a", "b"]
+
+
+@pytest.mark.parametrize("kind", [PydanticAi, LangChain])
+async def test_a_provider_may_use_a_calls_id_again_in_a_later_turn(session, world, kind):
+    host = kind(session)
+    await host.say("Go.", [write("a")])
+    host.count = 0
+    assert await host.say("More.", [delete("b")]) == ["c1"]
+    await host.decide({})
+    assert world.done == ["a", "-b"]
+
+
+async def test_a_call_that_the_agents_sdk_skips_as_repeated_does_not_run(session, world):
+    first, second = (function_call(*write(text), call_id=text) for text in "ab")
+    model = ScriptedModel([[first], [first, second], [assistant_message("Done.")]])
+    await SessionRunner(agents.Agent("editor", model=model), session).run("Go.")
+    assert world.done == ["a", "b"]
 
 
 async def test_pydantic_ais_sequential_mode_keeps_the_budget_and_the_pause(session, world):

@@ -7,8 +7,9 @@ Calls that the framework holds back form a later part of the turn, with their sh
 
 import asyncio
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from itertools import takewhile
 
 import attrs
@@ -26,6 +27,7 @@ _FOR_EARLIER = 5.0
 @attrs.define(eq=False)
 class _Seat:
     call_id: str
+    is_near: bool = False
     asked: Asked | None = None
     result: ToolResult | None = None
 
@@ -51,9 +53,16 @@ class Gathering:
             self._seats.append(_Seat(call_id))
             self._size += 1
 
-    def excuse(self, call_id: str) -> None:
-        """The framework has answered this call, so nobody need wait for it."""
-        self._remove([s for s in self._seats[:] if s.call_id == call_id and s.asked is None])
+    @contextmanager
+    def passing(self, call_id: str) -> Iterator[None]:
+        """Hold this while the framework's hooks have a call, which then either comes or is over."""
+        with self._lock:
+            for seat in self._seats:
+                seat.is_near |= seat.call_id == call_id
+        try:
+            yield
+        finally:
+            self._free(lambda seat: seat.call_id == call_id and seat.asked is None)
 
     async def result(self, asked: Asked) -> ToolResult:
         seat = self._sit(asked)
@@ -62,7 +71,7 @@ class Gathering:
             if seat.result is None:
                 await self._lead()
         finally:
-            self._remove([seat])
+            self._free(lambda each: each is seat)
         assert seat.result is not None
         return seat.result
 
@@ -72,20 +81,19 @@ class Gathering:
             seat = free[0] if free else _Seat(asked.call.id)
             if not free:
                 self._seats.append(seat)
-            seat.asked = asked
-        self._remove([])
+            seat.asked, seat.is_near = asked, True
+        self._free(lambda each: False)
         return seat
 
     async def _wait_for_earlier(self, seat: _Seat) -> None:
+        earlier = list(takewhile(lambda each: each is not seat, self._seats))
         while True:
             with self._lock:
                 if seat.result is not None or self._seats[0] is seat:
                     return
-                first, changed = self._seats[0], self._changed
-            if not await _happens(changed, None if first.asked else _FOR_EARLIER):
-                with self._lock:
-                    earlier = [] if seat.result else self._seats[: self._seats.index(seat)]
-                self._remove([each for each in earlier if each.asked is None])
+                changed = self._changed
+            if not await _happens(changed, _FOR_EARLIER):
+                self._free(lambda each: each in earlier and not each.is_near)
 
     async def _lead(self) -> None:
         while True:
@@ -104,12 +112,12 @@ class Gathering:
         finally:
             for seat, result in zip(here, results, strict=True):
                 seat.result = result
-            self._remove(here)
+            self._free(here.__contains__)
 
-    def _remove(self, seats: list[_Seat]) -> None:
-        """Free the seats, and wake all who wait."""
+    def _free(self, is_done: Callable[[_Seat], bool]) -> None:
+        """Free some seats, and wake all who wait."""
         with self._lock:
-            self._seats = [seat for seat in self._seats if seat not in seats]
+            self._seats = [seat for seat in self._seats if not is_done(seat)]
             changed, self._changed = self._changed, Future()
         changed.set_result(None)
 

@@ -1,6 +1,6 @@
 """Calls, results and decisions in LangChain's forms."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Annotated, Any
 
 import attrs
@@ -40,12 +40,12 @@ def with_instructions(system: SystemMessage | None, text: str) -> SystemMessage 
     return system.model_copy(update={"content": [*system.content, {"type": "text", "text": text}]})
 
 
-def with_malformed_calls(response: Any, others: Container[str]) -> Any:
+def with_malformed_calls(response: Any, is_ours: Callable[[str], bool]) -> Any:
     """Make calls of those whose arguments are not JSON. Left alone, they would end the run."""
     for message in response.result:
         if isinstance(message, AIMessage):
             for call in message.invalid_tool_calls[:]:
-                if call["id"] and call["name"] and call["name"] not in others:
+                if call["id"] and call["name"] and is_ours(call["name"]):
                     message.invalid_tool_calls.remove(call)
                     arguments = as_mapping(call["args"])
                     message.tool_calls.append(

@@ -93,15 +93,13 @@ class GraphRun(dict[str, Any]):
         step = runtime.config["metadata"]["langgraph_step"]
         with self._lock:
             if self._gathering is None or self._gathering[0] != step:
-                run.others = {tool.name for tool in runtime.tools}
+                run.others |= {tool.name for tool in runtime.tools}
                 ids = messages.unanswered(request.state["messages"], run.others)
                 parallel = runtime.config.get("max_concurrency") != 1
                 self._gathering = step, Gathering(run, ids, parallel=parallel)
             gathering = self._gathering[1]
-        try:
+        with gathering.passing(request.tool_call["id"]):
             yield gathering
-        finally:
-            gathering.excuse(request.tool_call["id"])
 
 
 class PerInvocation(UntrackedValue[GraphRun]):

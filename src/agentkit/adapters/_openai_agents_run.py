@@ -39,11 +39,13 @@ class AgentsRun:
 
     def __init__(self, source: Source[RunContextWrapper[Any]], input: Any) -> None:
         self.paused = False
+        self.loop: asyncio.AbstractEventLoop | None = None
         self._source = source
         self._input = input
         self._run: Run | None = None
         self._listed: set[str] = set()
         self._calls: dict[str, ToolCall] = {}
+        self._earlier: set[str] = set()
         self._resumed: set[str] = set()
         self._cannot_pause: set[str] = set()
         self._results: dict[str, ToolResult] | None = None
@@ -82,6 +84,7 @@ class AgentsRun:
     ) -> list[Tool]:
         others = {tool.name for tool in own}
         if self._run is None:
+            self.loop = asyncio.get_running_loop()
             self._run = await self._source.open(context)
             self._run.begin(_request_text(context.turn_input))
             if isinstance(self._input, RunState):
@@ -145,10 +148,13 @@ class AgentsRun:
         self._resumed = set(self._calls)
 
     def _expect(self, items: list[Any]) -> list[Any]:
+        self._earlier.update(self._calls)
         calls = [
             item
             for item in items
-            if field(item, "type") == "function_call" and not field(item, "namespace")
+            if field(item, "type") == "function_call"
+            and not field(item, "namespace")
+            and field(item, "call_id") not in self._earlier  # the SDK skips a repeated call
         ]
         self._calls = {
             id: ToolCall(field(item, "name"), field(item, "arguments"), id)

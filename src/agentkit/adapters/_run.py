@@ -75,8 +75,8 @@ class Source(Generic[Context]):
     async def open(self, context: Context) -> "Run":
         """A run with its session. The framework's `context` goes to the factory and to `save`."""
         sessions = self._sessions
-        session = sessions if isinstance(sessions, AnySession) else sessions(context)
-        if not isinstance(session, AnySession) and isawaitable(session):
+        session: object = sessions if isinstance(sessions, AnySession) else sessions(context)
+        if isawaitable(session):
             session = await session
         if not isinstance(session, AnySession):
             raise DefinitionError(f"The adapter's factory gave {session!r}; return a Session.")

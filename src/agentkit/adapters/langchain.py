@@ -13,6 +13,7 @@ from anyio.from_thread import start_blocking_portal
 from agentkit._extras import needs_extra
 from agentkit.adapters import _langchain_messages as messages
 from agentkit.adapters._langchain_run import GraphRun, PerInvocation, blocking
+from agentkit.adapters._provider import Offer
 from agentkit.adapters._run import NOT_WAITING, Asked, Run, Save, Sessions, Source, as_sent
 from agentkit.errors import ApprovalError
 from agentkit.session import Decision
@@ -89,7 +90,7 @@ class SessionMiddleware(AgentMiddleware[_State, ContextT, Any]):
         self, request: ModelRequest[ContextT], handler: Callable[[Any], Awaitable[Any]]
     ) -> Any:
         async with self._running(request.state) as run:
-            return messages.with_malformed_calls(await handler(_offer(run, request)), run.others)
+            return _repaired(run, request, await handler(_offer(run, request)))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[Any], Awaitable[Any]]
@@ -112,7 +113,7 @@ class SessionMiddleware(AgentMiddleware[_State, ContextT, Any]):
         self, request: ModelRequest[ContextT], handler: Callable[[Any], Any]
     ) -> Any:
         with self._running_sync(request.state) as run:
-            return messages.with_malformed_calls(handler(_offer(run, request)), run.others)
+            return _repaired(run, request, handler(_offer(run, request)))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[Any], Any]) -> Any:
         if request.tool is not None:
@@ -122,12 +123,22 @@ class SessionMiddleware(AgentMiddleware[_State, ContextT, Any]):
 
 
 def _offer(run: Run, request: ModelRequest[Any]) -> ModelRequest[Any]:
-    run.others = {tool.name for tool in request.tools if isinstance(tool, BaseTool)}
+    run.others |= {tool.name for tool in request.tools if isinstance(tool, BaseTool)}
     tools = [{"type": "function", "function": each} for each in run.definitions()]
     return request.override(
         tools=[*request.tools, *tools],
         system_message=messages.with_instructions(request.system_message, run.instructions()),
     )
+
+
+def _repaired(run: Run, request: ModelRequest[Any], response: Any) -> Any:
+    def is_ours(name: str) -> bool:
+        if request.response_format is None:
+            return name not in run.others
+        # The tools for structured output are in no list that middleware sees.
+        return name in Offer.of(run.session).names.values()
+
+    return messages.with_malformed_calls(response, is_ours)
 
 
 def _pause(run: Run, state: _State) -> Update:

@@ -77,17 +77,19 @@ class SessionRunner(Generic[Context]):
         """As `Runner.run_sync`."""
         run = self._prepare(input, options)
         token = self._current.set(run)
+        failure = None
         try:
             result = Runner.run_sync(input=input, **options)
             run.paused = bool(result.interruptions)
+            return result
         except BaseException as error:
-            asyncio.get_event_loop().run_until_complete(run.end(error))
+            failure = error
             raise
         finally:
             self._current.reset(token)
-        # The SDK keeps one loop for the thread, and the host's `save` may be bound to it.
-        asyncio.get_event_loop().run_until_complete(run.end(None))
-        return result
+            # The SDK keeps one loop for the thread, and the host's `save` may be bound to it.
+            if run.loop is not None:
+                run.loop.run_until_complete(run.end(failure))
 
     def run_streamed(self, input: Input, **options: Any) -> RunResultStreaming:
         """As `Runner.run_streamed`. The state is saved before the stream ends."""

@@ -27,7 +27,7 @@ with needs_extra("pydantic-ai"):
         BinaryContent,
         CallToolsNode,
         DeferredToolRequests,
-        ModelMessage,
+        ModelRequestNode,
         ModelResponse,
         RunContext,
         ToolCallPart,
@@ -101,8 +101,9 @@ class _InRun(SessionCapability[Any]):
     async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
         if isinstance(node, CallToolsNode):
             await self._toolset.admit(ctx, node.model_response)
-        else:
-            await self._run.move_on(_answered(ctx.messages, getattr(node, "request", None)))
+        elif isinstance(node, ModelRequestNode):
+            replies = [each for each in ctx.messages if isinstance(each, ModelResponse)]
+            await self._run.move_on(c.tool_call_id for each in replies for c in each.tool_calls)
         return node
 
     async def wrap_tool_validate(
@@ -116,11 +117,8 @@ class _InRun(SessionCapability[Any]):
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, args: Any, handler: Any, **_: Any
     ) -> Any:
-        gathering = self._toolset.gathering
-        try:
+        with self._toolset.gathering.passing(call.tool_call_id):
             return await handler(args)
-        finally:
-            gathering.excuse(call.tool_call_id)
 
 
 class _Toolset(AbstractToolset[Any]):
@@ -218,14 +216,6 @@ class _Unchecked:
         return as_mapping(input)
 
     validate_python = validate_json
-
-
-def _answered(messages: list[ModelMessage], request: ModelMessage | None) -> list[str]:
-    """The ids of the calls that have a result, in the history or in the coming request."""
-    requests = [each for each in (*messages, request) if each and each.kind == "request"]
-    return [
-        id for each in requests for part in each.parts if (id := getattr(part, "tool_call_id", ""))
-    ]
 
 
 def _request_text(ctx: RunContext[Any]) -> str:
