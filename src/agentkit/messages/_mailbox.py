@@ -29,12 +29,17 @@ _SECONDS_OF_GRACE = 5.0
 # No commit marks the moment at which a dead process's request stops waiting.
 _SECONDS_BETWEEN_LOOKS = 10.0
 _ALL = 2**62
+_IN_ORDER = "ORDER BY e.number"
 
-# Whether the envelope `e` is the reply that the request `q` waits for.
-_ANSWERS = """e.reply_to = q.id AND e.mailbox = q.mailbox AND e.sender = q.recipient
-    AND e.recipient = q.sender AND e.type = COALESCE(q.expects, e.type)"""
+# Whether the envelope {r} is a reply that counts for the request {q}.
+_ANSWERS = """{r}.reply_to = {q}.id AND {r}.mailbox = {q}.mailbox AND {r}.sender = {q}.recipient
+    AND {r}.recipient = {q}.sender AND {r}.type = COALESCE({q}.expects, {r}.type)"""
+_ITS_REQUEST = "SELECT 1 FROM envelopes q WHERE " + _ANSWERS.format(r="e", q="q")
+_ITS_REPLY = "SELECT 1 FROM envelopes r WHERE " + _ANSWERS.format(r="r", q="e")
 _UNREAD = f"""e.recipient = ? AND e.acked_at IS NULL
-    AND NOT EXISTS (SELECT 1 FROM envelopes q WHERE {_ANSWERS} AND q.awaited_until > ?)"""
+    AND NOT EXISTS ({_ITS_REQUEST} AND q.awaited_until > ?)"""
+_UNANSWERED = f"""e.recipient = ? AND e.expects IS NOT NULL AND e.type = ?
+    AND (e.awaited_until IS NULL OR e.awaited_until > ?) AND NOT EXISTS ({_ITS_REPLY})"""
 
 
 class NoReplyError(AgentKitError, TimeoutError):
@@ -91,7 +96,7 @@ class Mailbox:
         once = None if key is None else _digest(self._name, sender, recipient, key)
 
         def insert(tx: "Transaction") -> Envelope:
-            if once is not None and (earlier := self._select("e.once = ?", once)):
+            if once is not None and (earlier := self._select("e.once = ?", once, order="")):
                 return earlier[0]
             row = (id, sender, recipient, text, tx.now, reply_to)
             tx.defer(
@@ -241,30 +246,23 @@ class Mailbox:
         self._store._write(update)
 
     def _get(self, id: str) -> Envelope | None:
-        return next(iter(self._select("e.id = ?", id)), None)
+        return next(iter(self._select("e.id = ?", id, order="")), None)
 
     def _reply(self, id: str) -> Envelope | None:
         """The first reply that counts for a request."""
-        counts = f"e.reply_to = ? AND EXISTS (SELECT 1 FROM envelopes q WHERE {_ANSWERS})"
+        counts = f"e.reply_to = ? AND EXISTS ({_ITS_REQUEST})"
         return next(iter(self._select(counts, id, limit=1)), None)
 
     def _unanswered(self, recipient: str, kind: type[Message], *, late: bool) -> list[Envelope]:
         """The requests of this kind that have no reply. With `late`, also those given up on."""
-        where = (
-            "e.recipient = ? AND e.expects IS NOT NULL AND e.type = ? "
-            "AND (e.awaited_until IS NULL OR e.awaited_until > ?)"
+        return self._store._read(
+            lambda tx: self._select(_UNANSWERED, recipient, kind.type, -1.0 if late else tx.now)
         )
-
-        def find(tx: "Transaction") -> list[Envelope]:
-            requests = self._select(where, recipient, kind.type, -1.0 if late else tx.now)
-            return [each for each in requests if self._reply(each.id) is None]
-
-        return self._store._read(find)
 
     def _acknowledged(self, recipient: str, limit: int) -> list[Envelope]:
         """The newest envelopes that `recipient` has acknowledged, newest first."""
         where = "e.recipient = ? AND e.acked_at IS NOT NULL"
-        return self._select(where, recipient, limit=limit, order="DESC")
+        return self._select(where, recipient, limit=limit, order=f"{_IN_ORDER} DESC")
 
     def _count_unread(self, recipient: str) -> int:
         sql = f"SELECT COUNT(*) FROM envelopes e WHERE e.mailbox = ? AND {_UNREAD}"
@@ -273,11 +271,10 @@ class Mailbox:
         )
 
     def _select(
-        self, where: str, *values: Any, limit: int = _ALL, order: str = "ASC"
+        self, where: str, *values: Any, limit: int = _ALL, order: str = _IN_ORDER
     ) -> list[Envelope]:
         rows = self._store._query(
-            f"SELECT {COLUMNS} FROM envelopes e WHERE e.mailbox = ? AND {where} "
-            f"ORDER BY e.number {order} LIMIT ?",
+            f"SELECT {COLUMNS} FROM envelopes e WHERE e.mailbox = ? AND {where} {order} LIMIT ?",
             (self._name, *values, limit),
         )
         return [from_row(row, self._known) for row in rows]

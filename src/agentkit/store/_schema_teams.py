@@ -18,7 +18,9 @@ STATEMENTS: tuple[str, ...] = (
         acked_at DOUBLE PRECISION,
         message TEXT NOT NULL
     )""",
-    "CREATE INDEX envelopes_by_recipient ON envelopes (mailbox, recipient, number)",
+    # Each index is partial, so that no plan can read an inbox by going through its history.
+    """CREATE INDEX envelopes_acknowledged ON envelopes (mailbox, recipient, number)
+        WHERE acked_at IS NOT NULL""",
     """CREATE INDEX envelopes_unread ON envelopes (mailbox, recipient, number)
         WHERE acked_at IS NULL""",
     """CREATE INDEX envelopes_requests ON envelopes (mailbox, recipient, number)
