@@ -84,7 +84,7 @@ async def test_an_approver_follows_its_script_and_then_denies():
     assert "Not that." in (await session.call("wipe", {"n": 2})).text
     approver.assert_done()
     assert (await session.call("wipe", {"n": 3})).error == "denied"
-    with pytest.raises(AssertionError, match="wipe {'n': 3}"):
+    with pytest.raises(AssertionError, match=r"wipe \{'n': 3}"):
         approver.assert_done()
 
 

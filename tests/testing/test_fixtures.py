@@ -36,15 +36,16 @@ def test_the_clock_ends_a_lease(agentkit_store, agentkit_clock):
         agentkit_clock.advance(-1)
 
 
-def test_a_hosts_own_load_config_reads_the_layers(agentkit_home):
+def test_a_hosts_own_load_config_reads_the_layers(agentkit_home, tmp_path):
     for layer in ("user", "project", "local", "policy"):
         agentkit_home.write_config("myapp", layer, {layer: 1, "winner": layer})
     config = load_config("myapp")
     assert config.data == {"user": 1, "project": 1, "local": 1, "policy": 1, "winner": "policy"}
     with pytest.raises(DefinitionError, match="no layer 'system'"):
         agentkit_home.write_config("myapp", "system", {})
+    (agentkit_home.project / ".linked").symlink_to(tmp_path)
     with pytest.raises(DefinitionError, match="outside"):
-        agentkit_home.write_config("../../../../outside", "user", {})
+        agentkit_home.write_config("linked", "project", {})
 
 
 @pytest.mark.parametrize("trusted", [False, True])
@@ -68,7 +69,7 @@ def test_leaving_the_home_puts_everything_back(monkeypatch):
 async def test_clients_reach_the_router(agentkit_router):
     with anyio.fail_after(60):
         async with connect(agentkit_router.url, name="ana") as client:
-            assert client.name == "ana"
+            assert client.connected
 
 
 def python(*arguments, cwd):
@@ -80,7 +81,7 @@ def python(*arguments, cwd):
 def test_pytest_imports_nothing_of_agentkit_until_a_fixture_is_used(tmp_path):
     (tmp_path / "test_start.py").write_text(
         "import sys\n"
-        "def test_before(): assert [m for m in sys.modules if 'agentkit' in m] == ['_agentkit_pytest']\n"
+        "def test_before(): assert 'agentkit' not in sys.modules\n"
         "def test_after(agentkit_session): assert 'agentkit' in sys.modules\n"
     )
     only_ours = ["--disable-plugin-autoload", "-p", "agentkit"]

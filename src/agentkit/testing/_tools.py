@@ -1,7 +1,6 @@
 """Tools that validate as the real ones do, and answer from a script."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from functools import partial
 from inspect import isawaitable
 from typing import Any
 
@@ -53,7 +52,8 @@ def _fake(definition: Definition, answers: Mapping[str, object]) -> Tool[..., An
 def _function(name: str, answers: Mapping[str, object]) -> Callable[..., Awaitable[object]]:
     async def fake(**arguments: Any) -> object:
         # In a thread, as a synchronous tool is, so that a scripted function may block.
-        value = await in_thread(partial(answer, answers, name, arguments))
+        # In a list, as trio refuses a coroutine from a thread.
+        (value,) = await in_thread(lambda: [answer(answers, name, arguments)])
         return await value if isawaitable(value) else value
 
     return fake
