@@ -10,6 +10,7 @@ import pytest
 
 from agentkit import Extension, Session, build_tool
 from agentkit.errors import DefinitionError
+from agentkit.skills import Skills, read_log
 from tests.adapters.frameworks import OpenAiAgents
 from tests.adapters.world import delete, write
 
@@ -172,6 +173,20 @@ async def test_each_run_is_a_request(host, world):
         ("Two.", "success"),
         ("Three.", "failed"),
     ]
+
+
+async def test_a_run_is_recorded_under_the_skill_that_it_loaded(host, world, tmp_path):
+    skill = tmp_path / "notes"
+    skill.mkdir()
+    (skill / "SKILL.md").write_text("---\nname: notes\ndescription: Take notes.\n---\nWrite.\n")
+    world.catalog.use(skills := Skills(tmp_path))
+    await host.say("Note it.", [("load_skill", {"name": "notes"})], [("fail", {}), write("a")])
+    skills.flush()
+    (run,) = read_log(skill)
+    assert (run.user_request, run.outcome) == ("Note it.", "success")
+    steps = [(step.tool, step.error) for step in run.actual_execution]
+    assert steps == [("fail", "Out of order."), ("write", None)]
+    assert "Take notes." in host.steps[0].instructions
 
 
 async def test_the_hosts_own_request_is_kept(kind, mode, world):

@@ -1,0 +1,91 @@
+"""The terminal agent as a real process, typed at through its standard input."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+AGENT = Path(__file__).parents[2] / "examples" / "terminal_agent" / "agent.py"
+
+
+@pytest.fixture
+def project(tmp_path):
+    (tmp_path / "project" / "docs").mkdir(parents=True)
+    (tmp_path / "project" / "docs" / "changes.md").write_text("# Changes\n")
+    return tmp_path / "project"
+
+
+@pytest.fixture
+def type_in(anthropic_model, project):
+    def run(*lines):
+        done = subprocess.run(
+            [sys.executable, AGENT, project],
+            input="".join(f"{line}\n" for line in lines),
+            env=anthropic_model.environment(),
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stderr
+        assert anthropic_model.steps == []
+        return done.stdout
+
+    return run
+
+
+def results(request):
+    return [block["content"] for block in request["messages"][-1]["content"]]
+
+
+def test_it_researches_plans_and_then_writes(type_in, anthropic_model, project):
+    write = ("write_file", {"path": "docs/changes.md", "text": "# Changes\n- Faster.\n"})
+    anthropic_model.steps += [
+        [("research", {"question": "Where is the changelog?"})],
+        [("list_files", {"folder": "docs"}), write, ("read_file", {"path": "../secret"})],
+        "It is docs/changes.md.",
+        [write, ("task_create", {"subject": "Note the speed-up"})],
+        [("exit_plan_mode", {"plan": "Rewrite everything."})],
+        [("exit_plan_mode", {"plan": "Add one line."})],
+        [("task_claim", {}), write, ("task_update", {"id": 1, "status": "completed"})],
+        "Done.\x1b[2J",
+    ]
+    output = type_in("Note the speed-up.", "Too much.", "y", "y", "/tasks")
+
+    requests = anthropic_model.requests
+    assert [tool["name"] for tool in requests[1]["tools"]] == [
+        "list_files",
+        "read_file",
+        "read_result",
+    ]
+    listed, refused, outside = results(requests[2])
+    assert ("changes.md" in listed, "not available" in refused) == (True, True)
+    assert "outside the project" in outside
+    assert results(requests[3]) == ["It is docs/changes.md."]
+    assert "plan mode" in results(requests[4])[0]
+    assert "Too much." in results(requests[5])[0]
+    assert (project / "docs" / "changes.md").read_text() == "# Changes\n- Faster.\n"
+    assert "plan: Add one line." in output
+    assert "completed" in output.partition("Done.")[2]
+    assert "\x1b" not in output
+
+
+def test_its_skill_learns_to_look_for_the_changelog_first(type_in, anthropic_model):
+    load = [("load_skill", {"name": "changelog"})]
+    wrong, right = ([("read_file", {"path": path})] for path in ("CHANGELOG.md", "docs/changes.md"))
+    look = [("list_files", {"folder": "docs"})]
+    anthropic_model.steps += [load, wrong, look, right, "It is empty."] * 3
+    type_in(*["What is in the changelog?"] * 3)
+    (before,) = results(anthropic_model.requests[-4])
+
+    anthropic_model.steps += [load, "Ready."]
+    output = type_in("/learn", "y", "/learn", "Load the skill.")
+    assert output.count("Apply?") == 1
+    (after,) = results(anthropic_model.requests[-1])
+    assert all("Adding to the changelog" in text for text in (before, after))
+    assert ("list_files" in before, "list_files" in after) == (False, True)
+
+
+def test_it_goes_on_after_the_model_fails(type_in, anthropic_model):
+    anthropic_model.steps += [None, "Hello."]
+    output = type_in("Hi.", "Hi again.")
+    assert output.index("The model failed") < output.index("Hello.")
