@@ -1,3 +1,4 @@
+import asyncio
 import logging
 import sys
 import warnings
@@ -166,7 +167,19 @@ async def test_an_async_register_that_hangs_is_given_up(kit):
     assert (await kit.say("slow"), await kit.say("a")) == ("unknown_tool", "ok")
 
 
+def test_a_register_that_lets_out_a_cancellation_of_its_own_has_failed(kit):
+    async def register(api):
+        raise asyncio.CancelledError
+
+    (problem,) = asyncio.run(PluginHost(kit.catalog, plugins=[kit.plugin("a", register)]).aload())
+    assert "CancelledError" in problem.message
+
+
 def test_what_is_no_plugin_is_the_programmers_mistake(kit):
+    with pytest.raises(PluginError, match="takes a list"):
+        PluginHost(kit.catalog, plugins="folder")
+    with pytest.raises(PluginError, match="start_timeout is 0"):
+        PluginHost(kit.catalog, start_timeout=0)
     with pytest.raises(PluginError, match="MANIFEST"):
         PluginHost(kit.catalog, plugins=[sys])
     with pytest.raises(PluginError, match="Two plugins"):

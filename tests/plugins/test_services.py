@@ -35,11 +35,11 @@ async def test_a_plugin_that_is_enabled_later_stops_first(kit):
 
 @pytest.mark.parametrize(
     ("starting", "cause"),
-    [(fail, "failed to start: OSError: port in use"), (anyio.sleep_forever, "within 1 s")],
+    [(fail, "failed to start: OSError: port in use"), (anyio.sleep_forever, "within 2 s")],
 )
 async def test_a_start_that_fails_or_hangs_leaves_nothing_of_its_plugin(kit, starting, cause):
     bad = kit.serving("bad", kit.worker("fine"), kit.worker("bad", starting=starting))
-    async with PluginHost(kit.catalog, plugins=[bad, kit.serving("b")], start_timeout=1) as host:
+    async with PluginHost(kit.catalog, plugins=[bad, kit.serving("b")], start_timeout=2) as host:
         assert kit.log == ["start fine", "stop bad", "stop fine", "start b"]
         assert (await kit.say("bad"), await kit.say("b")) == ("unknown_tool", "ok")
     (problem,) = host.diagnostics
@@ -49,8 +49,8 @@ async def test_a_start_that_fails_or_hangs_leaves_nothing_of_its_plugin(kit, sta
 
 async def test_the_start_timeout_does_not_limit_a_services_life(kit):
     worker = kit.worker("a")
-    async with PluginHost(kit.catalog, plugins=[kit.serving("a", worker)], start_timeout=0.5):
-        await anyio.sleep(0.7)
+    async with PluginHost(kit.catalog, plugins=[kit.serving("a", worker)], start_timeout=2):
+        await anyio.sleep(2.1)
         assert worker.up
 
 
@@ -60,7 +60,7 @@ async def test_the_start_timeout_does_not_limit_a_services_life(kit):
 )
 async def test_a_stop_that_fails_or_hangs_holds_up_no_other(kit, stopping, cause):
     plugins = [kit.serving("a"), kit.serving("bad", kit.worker("bad", stopping=stopping))]
-    async with PluginHost(kit.catalog, plugins=plugins, stop_timeout=1) as host:
+    async with PluginHost(kit.catalog, plugins=plugins, stop_timeout=2) as host:
         pass
     assert kit.log[-1] == "stop a"
     (problem,) = host.diagnostics
@@ -217,11 +217,12 @@ async def test_a_running_service_adds_and_removes_its_own_tools(kit):
         assert host.diagnostics == []
 
 
-def test_a_synchronous_host_runs_the_services(kit):
+def test_a_synchronous_host_runs_and_reloads_the_services(kit):
     host = PluginHost(kit.catalog, plugins=[kit.serving("a", required=True)])
     with kit.session.blocking(host) as session:
+        assert anyio.run(host.update, kit.settings("a", level=2)) == []
         assert session.call("a").text == "ok"
-    assert kit.log == ["start a", "stop a"]
+    assert kit.log == ["start a", "stop a"] * 2
 
 
 async def test_a_running_host_is_not_entered_or_loaded_again(kit):

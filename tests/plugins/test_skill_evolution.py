@@ -86,7 +86,7 @@ async def test_folders_count_from_the_config_file_and_stopping_saves_the_runs(ki
         await kit.session.call("ping")
     assert host.diagnostics == []
     (run,) = read_log(folder, evolution_dir=tmp_path / "learnt" / "travel")
-    assert [step.tool for step in run.steps] == ["ping"]
+    assert [step.tool for step in run.actual_execution] == ["ping"]
 
 
 async def test_a_newer_record_of_reports_is_refused_untouched(skill, host, tmp_path):

@@ -127,6 +127,8 @@ MANIFEST = {
     "$schema": "manifest.schema.json",
     "id": "a",
     "uiHints": {},
+    "apiVersion": 1.0,
+    "description": None,
     "configSchema": {"properties": {"say": {"default": "héllo 世界 🙂"}}},
 }
 TEXT = json.dumps(MANIFEST, indent=2, ensure_ascii=False)

@@ -1,15 +1,20 @@
 """Loads the plugins that a config enables, and keeps them in step with it."""
 
 import os
-from collections.abc import AsyncIterator, Iterable, Mapping
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import anyio
+import anyio.from_thread
+import anyio.lowlevel
 from anyio.abc import TaskGroup
 
 from agentkit._names import nearest
+from agentkit._threads import in_thread
 from agentkit.catalog import Catalog
 from agentkit.config import Config, ConfigError, Layer, merge, watch_config
 from agentkit.plugins import _sources
@@ -74,6 +79,7 @@ class PluginHost:
         self._problems: list[Diagnostic] = []
         self._broken: list[Diagnostic] = []
         self._jobs: TaskGroup | None = None
+        self._loop: tuple[int, anyio.lowlevel.EventLoopToken] | None = None
         self._interval = interval
         self._watching: anyio.CancelScope | None = None
         self._context: AbstractAsyncContextManager[None] | None = None
@@ -113,22 +119,22 @@ class PluginHost:
 
     async def aload(self) -> list[Diagnostic]:
         """As `load`, but waits for an async `register`. It also tries failed plugins again."""
-        return await self._follow(retry=True)
+        return await self._at_home(partial(self._follow, retry=True))
 
     async def update(self, config: Config | Mapping[str, Any]) -> list[Diagnostic]:
         """Follow a new config, and give `diagnostics`. Only the plugins that it concerns reload.
 
+        Any event loop may await it, so a synchronous host says `anyio.run(host.update, config)`.
+
         Raises:
             PluginError: Its `plugins` section has the wrong shape. Nothing has changed.
         """
-        self._adopt(_as_config(config))
-        if self._watching is not None:
-            self._watching.cancel()  # it goes on with the new config's files
-        return await self._follow(retry=False)
+        return await self._at_home(partial(self._update, _as_config(config)))
 
     async def __aenter__(self) -> Self:
         if self._context is not None:
             raise PluginError("The host is already running. Enter it once at a time.")
+        self._loop = threading.get_ident(), anyio.lowlevel.current_token()
         self._context = self._running()
         await self._context.__aenter__()
         return self
@@ -156,7 +162,7 @@ class PluginHost:
                     with anyio.CancelScope(shield=True):
                         await self._stop()
         finally:
-            self._context = self._stage.tasks = None
+            self._context = self._loop = self._stage.tasks = None
 
     async def _watch(self, jobs: TaskGroup) -> None:
         try:
@@ -184,6 +190,18 @@ class PluginHost:
                 await slot.traffic.finish()
         for slot in slots:
             await slot.stop()
+
+    async def _at_home(self, work: Callable[[], Awaitable[list[Diagnostic]]]) -> list[Diagnostic]:
+        """Do `work` on the event loop that runs the services, if one does."""
+        if (loop := self._loop) is None or loop[0] == threading.get_ident():
+            return await work()
+        return await in_thread(lambda: anyio.from_thread.run(work, token=loop[1]))  # type: ignore[arg-type]
+
+    async def _update(self, config: Config) -> list[Diagnostic]:
+        self._adopt(config)
+        if self._watching is not None:
+            self._watching.cancel()  # it goes on with the new config's files
+        return await self._follow(retry=False)
 
     async def _follow(self, *, retry: bool) -> list[Diagnostic]:
         await until(lambda: self._jobs is not None or self._stage.tasks is None)  # not as it stops

@@ -45,7 +45,10 @@ def parse_manifest(data: object) -> Manifest:
     """The manifest that `data` spells. Keys that other hosts read are passed over."""
     if not isinstance(data, Mapping):
         raise PluginError(_NO_OBJECT)
+    data = {key: value for key, value in data.items() if value is not None}
     version = data.get("apiVersion")
+    if type(version) is float and version.is_integer():
+        version = data["apiVersion"] = int(version)
     if type(version) is int and not 1 <= version <= API_VERSION:
         raise PluginError(
             f"The manifest has apiVersion {version}, and this agentkit offers {API_VERSION}. "

@@ -12,6 +12,7 @@ from agentkit.plugins._api import PluginApi
 from agentkit.plugins._entries import settings_route
 from agentkit.plugins._reports import FAULTS, PluginError, describe
 from agentkit.plugins._service import Owner
+from agentkit.session._body import is_own_cancellation
 
 
 class Registration:
@@ -68,7 +69,9 @@ class Registration:
             yield
         except PluginError:
             raise
-        except FAULTS as error:
+        except BaseException as error:
+            if not isinstance(error, FAULTS) and not is_own_cancellation(error):
+                raise
             raise PluginError(f"Its register failed: {describe(error)}") from error
         finally:
             self.catalog.registering = False
@@ -80,11 +83,14 @@ class Registration:
         on_death: Callable[[PluginError], None],
     ) -> None:
         """Start the services in order. After a failure the caller still has to `stop`."""
+
+        def died(error: PluginError) -> None:
+            if self._started:  # before that, it is a failure of the start
+                on_death(error)
+
         self.catalog.serving = self.has_services
         for service in self.api._services:
-            owner = Owner(
-                service, timeouts, lambda error: on_death(error) if self._started else None
-            )
+            owner = Owner(service, timeouts, died)
             self._owners.append(owner)
             tasks.start_soon(owner.run, name=f"plugin {self.api.id}")
             await owner.started()

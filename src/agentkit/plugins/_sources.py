@@ -89,6 +89,8 @@ class Source:
 
 def passed_in(plugins: Iterable[object]) -> dict[str, Source]:
     """The sources of the plugins that a host names in its code."""
+    if isinstance(plugins, str) or not isinstance(plugins, Iterable):
+        raise PluginError("plugins takes a list. Put the plugin in one.")
     sources: dict[str, Source] = {}
     for plugin in plugins:
         if isinstance(plugin, str | os.PathLike):
