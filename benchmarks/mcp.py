@@ -2,7 +2,7 @@
 
 The servers are the filesystem, memory and everything servers from npm, in `tests/node`.
 
-Listing: ten servers are configured. agentkit's side makes a catalog from a warm discovery cache, and
+Listing: ten servers are configured. agentkit's side makes a catalog from a warm cache, and
 lists a session's tools. The other side connects to all ten at once with the SDK's client, and lists
 their tools. Imports and closing are left out of both. The median of 3 rounds counts.
 
@@ -13,6 +13,7 @@ and the median of 2,000 calls counts.
 Run it as `python -m benchmarks.mcp`.
 """
 
+import gc
 import os
 import sys
 import tempfile
@@ -54,6 +55,7 @@ async def connect_first(config, quiet):
 
 
 async def list_lazily(config, cache):
+    gc.collect()  # the other side's garbage
     start = time.perf_counter()
     async with McpServers(catalog := Catalog(), config, cache_dir=cache):
         assert len(Session(catalog).tools()) > 100

@@ -137,6 +137,7 @@ async def test_a_call_that_a_dying_server_never_read_goes_to_the_next(catalog, s
     async with McpServers(catalog, {"s": plain.knowing("pid")}), anyio.create_task_group() as tasks:
         pid = int((await session.call("s__pid")).text)
         os.kill(pid, signal.SIGSTOP)
+        os.waitid(os.P_PID, pid, os.WSTOPPED | os.WNOWAIT)
         tasks.start_soon(kill)
         assert (await session.call("s__append", {"text": "once"})).text == "once"
     assert plain.count("tools/call append") == 1

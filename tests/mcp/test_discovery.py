@@ -128,7 +128,9 @@ async def test_one_command_with_two_envs_has_two_entries_and_no_secret(plain, tm
         "Acts as [hidden] or second-s3cret.",
         "Acts as first-s3cret or [hidden].",
     ]
-    assert all(json.loads(file.read_text()).keys() == {"version", "tools"} for file in files)
+    assert all(
+        json.loads(file.read_text()).keys() == {"version", "crc32", "tools"} for file in files
+    )
 
 
 @pytest.mark.parametrize(

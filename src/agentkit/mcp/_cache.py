@@ -3,10 +3,11 @@
 import hashlib
 import json
 import os
+import zlib
 from pathlib import Path
 
 from agentkit._files import replace_file
-from agentkit.mcp._definitions import Definition, logger, tidy_one
+from agentkit.mcp._definitions import Definition, logger
 from agentkit.mcp._spec import Address
 
 _VERSION = 1  # also in the path, so releases with different formats never touch each other's files
@@ -28,13 +29,14 @@ class Cache:
         try:
             with self._path(address).open("rb") as file:
                 stored = json.loads(file.read(MAX_FILE_BYTES))
-            return list(map(tidy_one, stored["tools"])) if stored["version"] == _VERSION else None
+            tools: list[Definition] = stored["tools"]
+            return tools if stored == _stored(tools) else None
         except (OSError, ValueError, LookupError, TypeError, RecursionError):
             return None
 
     def write(self, address: Address, tools: list[Definition]) -> None:
         """Store the tools, if the disk allows."""
-        data = json.dumps({"version": _VERSION, "tools": tools}).encode()
+        data = json.dumps(_stored(tools)).encode()
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             replace_file(self._path(address), data, private=True, durable=False)
@@ -51,3 +53,7 @@ class Cache:
         identity = [address.transport, address.command, address.args, cwd, address.url]
         text = json.dumps([*identity, sorted(address.values.items())])
         return self._folder / f"{hashlib.sha256(text.encode()).hexdigest()}.json"
+
+
+def _stored(tools: list[Definition]) -> dict[str, object]:
+    return {"version": _VERSION, "crc32": zlib.crc32(json.dumps(tools).encode()), "tools": tools}

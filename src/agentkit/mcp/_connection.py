@@ -6,14 +6,14 @@ so a caller that is cancelled takes nothing down with it.
 
 import math
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from importlib.metadata import version
 from typing import Any
 
 import anyio
 import httpx2
 from mcp import Client, MCPError, types
-from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, SessionNotFoundError
 from mcp.types import version as versions
 from pydantic import ValidationError
 
@@ -100,6 +100,9 @@ class Connection:
     async def refresh(self) -> None:
         """List the tools again. A failure keeps the last list, and is left in `list_error`."""
         async with self._listing:
+            if self._scope.cancel_called:
+                self.list_error = self._told("closed before it listed its tools.")
+                return
             try:
                 with anyio.fail_after(self.spec.connect_timeout):
                     definitions = await self._list()
@@ -127,9 +130,12 @@ class Connection:
         start = link.child.queued if link.child else 0
         progress = None if context._report is None else report
         try:
-            with anyio.move_on_after(timeout):
-                result = from_mcp(await client.call_tool(name, arguments, None, progress))
+            # The SDK's clock starts once the request is written, which only a pipe does at once.
+            with nullcontext() if link.child else anyio.move_on_after(timeout):
+                result = from_mcp(await client.call_tool(name, arguments, timeout, progress))
                 return result.replace(text=self._hide(result.text)) if result.is_error else result
+        except RequestTimeoutError:
+            return self._timed_out(name, timeout)
         except SessionNotFoundError:
             self.retire()
             return None
@@ -152,9 +158,12 @@ class Connection:
         except ValidationError:
             what = f"ran {name}, but its answer is not a valid result. {_UNKNOWN}"
         else:
-            what = f"did not answer {name} within {timeout:g} s. {_UNKNOWN}"
-            return ToolResult(self._told(what, bare=True), error=ErrorKind.TIMEOUT)
+            return self._timed_out(name, timeout)
         return ToolResult(self._told(what), error=ErrorKind.FAILED)
+
+    def _timed_out(self, name: str, timeout: float | None) -> ToolResult:
+        what = f"did not answer {name} within {timeout:g} s. {_UNKNOWN}"
+        return ToolResult(self._told(what, bare=True), error=ErrorKind.TIMEOUT)
 
     async def _attempt(self, mode: str, deadline: float) -> str:
         """Open the connection and keep it. Gives the cause of its end."""

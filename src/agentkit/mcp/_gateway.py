@@ -1,19 +1,18 @@
 """`<server>_call`: the tool of a server whose own tools are not known yet.
 
-It calls nothing itself. It names a call of `<server>__<tool>`, which then goes the whole way of a
-call, so no guard, flag or schema is passed by.
+It sends nothing itself. It makes a call of `<server>__<tool>`, which goes the whole way of a call,
+so no guard, flag or schema is passed by.
 """
 
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-import attrs
-
 from agentkit.mcp._definitions import compact
 from agentkit.mcp._spec import Spec
+from agentkit.session import Session
 from agentkit.session._flight import Flight, inside
 from agentkit.session._way import fly
-from agentkit.tools import Extension, Proceed, Tool, ToolCall, ToolContext, ToolResult, build_tool
+from agentkit.tools import ErrorKind, Tool, ToolCall, ToolContext, ToolResult, build_tool
 
 _SCHEMA = {
     "type": "object",
@@ -23,12 +22,6 @@ _SCHEMA = {
     },
     "additionalProperties": False,
 }
-
-
-@attrs.frozen
-class _Forward:
-    name: str
-    arguments: Mapping[str, Any]
 
 
 def gateway(spec: Spec, discover: Callable[[], Awaitable[Mapping[str, Tool]]]) -> Tool:
@@ -41,7 +34,7 @@ def gateway(spec: Spec, discover: Callable[[], Awaitable[Mapping[str, Tool]]]) -
         if tool:
             prefix = f"{spec.prefix}__"
             name = tool if tool not in tools and tool.startswith(prefix) else prefix + tool
-            return ToolResult(f"Call {name}.", value=_Forward(name, arguments or {}))
+            return await _forward(context.session, name, arguments or {})
         visible = [each for each in tools.values() if context.session._view._is_visible(each)]
         if not visible:
             return ToolResult("This server has no tools that you may use.", value=[])
@@ -71,24 +64,19 @@ def describe(tool: Tool) -> str:
     return f"- {tool.name}: {tool.description}\n  arguments: {compact(tool.input_schema)}"
 
 
-class Forwarding(Extension):
-    """Makes the call that a gateway names.
+async def _forward(session: Session, name: str, arguments: Mapping[str, Any]) -> ToolResult:
+    """Make the call in the gateway's turn and under its id, so that it can wait in its stead."""
+    current = inside.get()
+    assert current is not None
+    outer = current[0]
+    inner = Flight(session, ToolCall(name, arguments, outer.call.id), outer.turn)
+    result = await fly(inner)
+    outer.tool = inner.tool or outer.tool  # whose budget holds
+    return _Waiting(result.text) if result.error is ErrorKind.NEEDS_APPROVAL else result
 
-    A call from inside the tool would not do: without an approver, it could not wait for `resume`.
-    """
 
-    name = "mcp"
+class _Waiting(ToolResult):
+    """A session turns a tool's `needs_approval` into `denied`, as for a call that is over."""
 
-    async def around(self, call: ToolCall, proceed: Proceed) -> ToolResult:
-        result = await proceed(call)
-        if not isinstance(forward := result.value, _Forward):
-            return result
-        current = inside.get()
-        assert current is not None
-        outer = current[0]
-        # In the same turn and under the same id, so that it can wait for approval in its stead.
-        target = ToolCall(forward.name, forward.arguments, outer.call.id)
-        inner = Flight(proceed.session, target, outer.turn)
-        result = await fly(inner)
-        outer.tool = inner.tool or outer.tool  # whose budget holds
-        return result
+    def replace(self, **changes: Any) -> Any:
+        return ToolResult(self.text).replace(**changes | {"error": ErrorKind.NEEDS_APPROVAL})

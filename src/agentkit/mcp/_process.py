@@ -9,9 +9,15 @@ import signal
 import struct
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager, suppress
+from typing import TYPE_CHECKING
 
 import anyio
 from anyio.abc import Process
+
+from agentkit._threads import asyncio_task
+
+if TYPE_CHECKING:
+    import asyncio
 
 MAX_MESSAGE_BYTES = 64 * 2**20
 _CHUNK_BYTES = 2**16
@@ -39,6 +45,12 @@ class Child:
         self._received = bytearray()
         self._at_end = False
         self._broken = False
+        # On asyncio the pipe stays registered. Doing that anew for each answer slows every call.
+        task = asyncio_task()
+        self._loop = None if task is None else task.get_loop()
+        self._arrival: asyncio.Future[None] | None = None
+        if self._loop is not None:
+            self._loop.add_reader(stdout, self._receive)
 
     def write(self, data: bytes) -> None:
         """Queue `data`. It never waits, so no cancellation can leave half a message behind."""
@@ -54,13 +66,33 @@ class Child:
         while (end := received.find(b"\n", searched)) < 0:
             if (searched := len(received)) > MAX_MESSAGE_BYTES:
                 raise ValueError(f"a message is larger than {MAX_MESSAGE_BYTES // 2**20} MiB")
-            if not (chunk := await _read(self._stdout)):
-                self._at_end = True
+            if self._at_end:
                 return None
-            received += chunk
+            if self._loop is None:
+                await anyio.wait_readable(self._stdout)
+                self._receive()
+            else:
+                self._arrival = self._loop.create_future()
+                await self._arrival
         line = bytes(received[:end])
         del received[: end + 1]
         return line
+
+    def _receive(self) -> None:
+        try:
+            chunk = os.read(self._stdout, _CHUNK_BYTES)
+        except BlockingIOError:
+            return
+        self._received += chunk
+        if not chunk:
+            self._at_end = True
+            self._stop_receiving()
+        if self._arrival is not None and not self._arrival.done():
+            self._arrival.set_result(None)
+
+    def _stop_receiving(self) -> None:
+        if self._loop is not None:
+            self._loop.remove_reader(self._stdout)
 
     def _flush(self) -> None:
         try:
@@ -149,6 +181,7 @@ async def run_child(
                 yield child
                 tasks.cancel_scope.cancel()
         finally:
+            child._stop_receiving()
             try:
                 with anyio.CancelScope(shield=True):
                     async with anyio.create_task_group() as tasks:

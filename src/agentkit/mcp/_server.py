@@ -1,6 +1,7 @@
 """One configured server: its tools in the catalog, and its connection when it has one."""
 
 import importlib
+import inspect
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -26,7 +27,6 @@ class Server:
 
     Args:
         launch: Starts a connection's task, or raises `McpError`.
-        prepare_gateway: Is called before a gateway is offered.
     """
 
     def __init__(
@@ -35,7 +35,6 @@ class Server:
         catalog: Catalog,
         cache: Cache,
         launch: Callable[["Connection"], None],
-        prepare_gateway: Callable[[], None],
     ) -> None:
         self.spec = spec
         self.connection: Connection | None = None
@@ -44,11 +43,11 @@ class Server:
         self.gateway: Tool | None = None
         self._cache = cache
         self._launch = launch
-        self._prepare_gateway = prepare_gateway
         self._catalog = catalog
         self._origin: Origin = "none"
         self._error = spec.address.problem
         self._built: dict[str, tuple[Definition, dict[str, Any]]] = {}
+        self._signature: inspect.Signature | None = None
         self._sdk_loaded = False
         self._removed = False
 
@@ -142,7 +141,6 @@ class Server:
         # Once offered, the gateway stays: a model that listed through it will call through it.
         door = self.gateway
         if (door is None and not self.definitions) or (door is not None and new_gateway):
-            self._prepare_gateway()
             door = gateway(spec, self._known_tools)
         kept = self._swap([*([door] if door else []), *tools.values()])
         self.tools = {name: tool for name, tool in tools.items() if tool in kept}
@@ -179,6 +177,9 @@ class Server:
         async def handler(context: ToolContext, /, **arguments: Any) -> ToolResult:
             return await self._call(tool, definition["name"], arguments, context)
 
+        # Reading each handler's signature anew would be much of the cost of listing.
+        self._signature = self._signature or inspect.signature(handler)
+        handler.__signature__ = self._signature  # type: ignore[attr-defined]
         tool: Tool = build_tool(
             handler,
             name=f"{self.spec.prefix}__{definition['name']}",

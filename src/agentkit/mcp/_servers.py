@@ -15,7 +15,6 @@ from agentkit.config._variables import Variables
 from agentkit.errors import AgentKitError
 from agentkit.mcp._cache import Cache
 from agentkit.mcp._definitions import logger
-from agentkit.mcp._gateway import Forwarding
 from agentkit.mcp._owner import Owner
 from agentkit.mcp._reports import McpError, ServerStatus
 from agentkit.mcp._sections import Entries, find_entries, read_specs
@@ -55,7 +54,6 @@ class McpServers:
         self._cache = Cache(cache_dir)
         self._servers: dict[str, Server] = {}
         self._connections: set[Connection] = set()
-        self._forwarding = Forwarding()
         self._config: Config | None = None
         self._owner: Owner | None = None
         self._watch: anyio.CancelScope | None = None
@@ -122,15 +120,8 @@ class McpServers:
                 self._servers.pop(name).remove()
         for name, spec in specs.items():
             if name not in self._servers:
-                self._servers[name] = Server(
-                    spec, self._catalog, self._cache, self._launch, self._use_forwarding
-                )
+                self._servers[name] = Server(spec, self._catalog, self._cache, self._launch)
             self._servers[name].configure(spec)
-
-    def _use_forwarding(self) -> None:
-        """Only once there is a gateway, so that other hosts' calls do not pay for it."""
-        if self._forwarding not in self._catalog.extensions:
-            self._catalog.use(self._forwarding)
 
     def _launch(self, connection: "Connection") -> None:
         async def run() -> None:

@@ -26,6 +26,7 @@ from agentkit.mcp import McpError, serve_http
 from agentkit.mcp._hosting import AllServers, Offering, hosting, write_tools
 from agentkit.mcp._serve import serve_wire
 from agentkit.mcp._stdio import claim_stdio
+from agentkit.results import MemoryResultStore
 from agentkit.session import Session
 from agentkit.tools import Caller, Tool, ToolContext, ToolResult
 
@@ -116,9 +117,13 @@ def call(tool: str, arguments: str, config: Config, as_json: bool) -> None:
         with click.open_file("-", encoding="utf-8-sig", errors="surrogateescape") as stream:
             arguments = stream.read()
 
+    results, user = MemoryResultStore(), Caller("user", owner=True)
+
     async def run() -> ToolResult:
         async with hosting(config) as catalog:
-            session = Session(catalog, caller=Caller("user", owner=True), approve=lambda _: True)
+            session = Session(
+                catalog, caller=user, id=user.id, results=results, approve=lambda _: True
+            )
             prefix, separator, name = tool.partition("__")
             if tool not in catalog and separator and f"{prefix}_call" in catalog:
                 return await session.call(f"{prefix}_call", {"tool": name, "arguments": arguments})
@@ -126,12 +131,14 @@ def call(tool: str, arguments: str, config: Config, as_json: bool) -> None:
 
     with redirect_stdout(sys.stderr):  # for plugins that print
         result = anyio.run(run)
+    if result.result_id and (whole := results.read(user.id, result.result_id, 0, sys.maxsize)):
+        result = result.replace(text=whole[0])  # the budget is for models
     if as_json:
         echo_json(_as_json(result))
     if result.is_error:
         raise McpError(result.text)
     if not as_json:
-        echo(result.value if isinstance(result.value, str) and result.result_id else result.text)
+        echo(result.text)
         for image in result.images:
             echo(f"({image.media_type}, {len(image.data)} bytes: use --json to get it)", err=True)
 
