@@ -20,11 +20,10 @@ def report(name: str, analysis: Analysis) -> None:
     echo("\nCauses, the most harmful first" if analysis.patterns else "\nNo cause repeats enough.")
     most = max((pattern.runs for pattern in analysis.patterns), default=1)
     for rank, pattern in enumerate(analysis.patterns, 1):
+        runs = f"{pattern.runs} runs, {pattern.failed_runs} failed"
         patch = f", patch {pattern.patch}" if pattern.patch else ""
         echo(f"\n{rank:>2}. {one_line(pattern.tool)}: {one_line(pattern.cause)}")
-        echo(
-            f"    {_bar(pattern.runs, most)} {pattern.runs} runs, {pattern.failed_runs} failed{patch}"
-        )
+        echo(f"    {_bar(pattern.runs, most)} {runs}{patch}")
         for text in filter(None, (pattern.suggestion.description, pattern.suggestion.example)):
             echo(textwrap.indent(textwrap.fill(one_line(text), 92), "    "))
     for effect in analysis.effects:

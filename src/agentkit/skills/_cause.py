@@ -5,7 +5,7 @@ one time and a name the next. Status and exit codes stay, because they tell caus
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from http import HTTPStatus
 
@@ -70,7 +70,7 @@ _VALUES = (
     rf"{_EDGE}(?!e\.g|i\.e)[A-Za-z_-]++(?:\.[A-Za-z_-]+)*\.[a-z]{{1,5}}{_END}(?![.(]\w)",
 )
 
-_compiled = cache(re.compile)
+_compiled: Callable[..., re.Pattern[str]] = cache(re.compile)
 
 
 @cache

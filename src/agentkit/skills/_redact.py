@@ -79,8 +79,8 @@ class Redactor:
                 return self._mapping(value, depth + 1)
             if isinstance(value, list | tuple | set | frozenset):
                 return self._list(list(islice(value, MAX_ITEMS + 1)), depth + 1)
-            if attrs.has(type(value)):
-                shown = [each.name for each in attrs.fields(type(value)) if each.repr]
+            if attrs.has(kind := type(value)):
+                shown = [each.name for each in attrs.fields(kind) if each.repr]
                 return self._mapping({name: getattr(value, name) for name in shown}, depth + 1)
             text = str(value)
             if isinstance(value, BaseException):

@@ -60,7 +60,7 @@ _CARD = (
     r"(?:\d{4}\1\d{4}\1\d{4}|\d{6}\1\d{4,5}))(?!\d)"
 )
 
-_compiled = cache(re.compile)
+_compiled: Callable[..., re.Pattern[str]] = cache(re.compile)
 
 
 def fold(name: str) -> str:

@@ -1,0 +1,55 @@
+"""What recording costs the caller, and whether analysis slows down as the log grows.
+
+Recording: 2,000 calls of `record` in an open run, with nested arguments and a 10 kB result,
+beside `json.dumps` of the same call. Analysis: `analyze_skill` on the last 100 runs of logs of
+1,000 and 100,000 like runs. Contenders take turns, and the median of nine rounds counts.
+"""
+
+import json
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from _measure import race, report
+
+from agentkit.skills import Interceptor, Recording, analyze_skill
+
+CALLS = 2_000
+CALL = "click", {"ref": "@e3", "options": {"wait": [1, 2]}}, "word " * 2_000
+
+
+def record():
+    run = Recording("request", None, None)
+    for _ in range(CALLS):
+        run.record(*CALL)
+
+
+def dump():
+    for _ in range(CALLS):
+        json.dumps(CALL)
+
+
+def skill_with(root, runs):
+    skill = root / str(runs)
+    with Interceptor(skill).run("request") as run:
+        run.record("click", {"ref": "@e3"}, error="element @e3 not found")
+        run.record("click", {"ref": "@e5"}, "ok")
+    (skill / "SKILL.md").write_text("# Skill\n")
+    log = skill / ".evolution" / "execution-log.jsonl"
+    log.write_bytes(log.read_bytes() * runs)
+    return skill
+
+
+def main():
+    seconds = race({"record": record, "dump": dump})
+    report("µs to record a call", seconds["record"] / CALLS * 1e6, at_most=20)
+    report("recording, as a share of json.dumps of the call", seconds["record"] / seconds["dump"])
+    with tempfile.TemporaryDirectory() as root:
+        skills = {runs: skill_with(Path(root), runs) for runs in (1_000, 100_000)}
+        seconds = race({runs: partial(analyze_skill, skill) for runs, skill in skills.items()})
+    ratio = seconds[100_000] / seconds[1_000]
+    report("analysing 100 runs: a log of 100,000 over one of 1,000", ratio, at_most=2)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,24 @@
+import pytest
+
+TEXT = (
+    "---\nname: web\ndescription: Browse café pages.\n---\n\n# Web\n\nOpen.\n\nClick.\n\nClose.\n"
+)
+
+
+@pytest.fixture
+def skill(tmp_path):
+    folder = tmp_path / "skills" / "web"
+    folder.mkdir(parents=True)
+    (folder / "SKILL.md").write_bytes(TEXT.encode())
+    return folder
+
+
+@pytest.fixture
+def trace():
+    """`trace(("tool", params, error), ...)` gives a log line."""
+
+    def make(*steps, **fields):
+        names = ("tool", "params", "error")
+        return {"actual_execution": [dict(zip(names, s, strict=False)) for s in steps], **fields}
+
+    return make
