@@ -97,7 +97,7 @@ def test_a_torn_line_is_counted_and_harms_no_other(skill):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("end", ["\n", "\r\n", "\r", "\n\n"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r", "\n\n", ",\n"])
 def test_another_programs_log_opens(skill, trace, monkeypatch, encoding, end):
     monkeypatch.setattr(_log, "_BLOCK_BYTES", 7)
     record(skill)

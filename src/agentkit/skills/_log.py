@@ -166,7 +166,7 @@ def _lines_backwards(file: BinaryIO) -> Iterator[bytes]:
 
 def _parse(line: bytes, source: object) -> Run | None:
     try:
-        data = json.loads(line.lstrip(b"\0"))
+        data = json.loads(line.lstrip(b"\0").rstrip(b", \t"))
         if not isinstance(data, dict):
             return None
         require_version(data.get("version"), f"A run in {source}")
