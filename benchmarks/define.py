@@ -11,9 +11,9 @@ from typing import Literal
 
 import fastmcp.tools
 import pydantic_ai
-from _measure import race, report
 
 from agentkit import build_tool
+from benchmarks._measure import race, report
 
 TOOLS = 50
 

@@ -16,12 +16,9 @@ import time
 from pathlib import Path
 from statistics import median, quantiles
 
-from _measure import report
-
 from agentkit.messages import Mailbox
 from agentkit.store import open_store
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from benchmarks._measure import report
 from tests.stores import postgres_programs, running_postgres
 
 ROUNDS = 100

@@ -15,10 +15,10 @@ import sys
 import tempfile
 
 import anyio
-from _measure import race, report
 
 from agentkit import Session, build_tool
 from agentkit.results import FileResultStore
+from benchmarks._measure import race, report
 
 SIZE = 100_000_000
 
@@ -86,7 +86,7 @@ def paging(folder):
 def main():
     for kind in KINDS:
         with tempfile.TemporaryDirectory() as folder:
-            printed = subprocess.check_output([sys.executable, __file__, kind, folder])
+            printed = subprocess.check_output([sys.executable, "-m", __spec__.name, kind, folder])
         ratio, value = map(float, printed.split())
         report(f"memory over size, 100 MB of {kind}", ratio, at_most=4)
         report("  of which the tool's own value", value)

@@ -23,9 +23,9 @@ from pathlib import Path
 from statistics import median
 
 import anyio
-from _measure import report
 
 from agentkit.router import Limits, connect
+from benchmarks._measure import report
 
 HERE = Path(__file__).resolve().parent
 MODULES = HERE.parent / "tests" / "node" / "node_modules"

@@ -16,7 +16,6 @@ import asyncio
 import tempfile
 import warnings
 
-from _measure import dataset, race, report
 from fastmcp.server.transforms.search import BM25SearchTransform
 from fastmcp.tools import Tool as FastMcpTool
 from langchain.agents.middleware.tool_search import BM25ToolRetriever
@@ -24,6 +23,7 @@ from langchain_core.tools import StructuredTool
 
 from agentkit.search import Index, LocalEmbedder
 from agentkit.tools import build_tool
+from benchmarks._measure import dataset, race, report
 
 TARGETS = {"livemcp": (0.70, 0.79), "toole": (0.62, 0.78)}
 

@@ -10,9 +10,8 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from _measure import race, report
-
 from agentkit.skills import Interceptor, Recording, analyze_skill
+from benchmarks._measure import race, report
 
 CALLS = 2_000
 CALL = "click", {"ref": "@e3", "options": {"wait": [1, 2]}}, "word " * 2_000

@@ -25,16 +25,11 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack, closing, contextmanager, nullcontext
-from pathlib import Path
 from statistics import median
-
-from _measure import race, report
 
 from agentkit.store import open_store
 from agentkit.tasks import TaskRegistry
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-
+from benchmarks._measure import race, report
 from tests.stores import postgres_programs, running_postgres
 from tests.tasks import crew
 
