@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 
+import anyio
 import pytest
 
 from agentkit import Caller, Catalog, Decision, Extension, Session, ToolCall, Verdict, build_tool
@@ -217,3 +218,22 @@ with Session([drop], state=json.load(sys.stdin)).blocking() as session:
 def test_state_that_cannot_be_honoured_is_refused(change, message):
     with pytest.raises(StateError, match=message):
         Session(state=Session().state() | change)
+
+
+async def test_a_request_cannot_be_decided_while_its_turn_may_still_park_calls(
+    catalog, gate, log, start
+):
+    slow = gate("slow", concurrency_safe=True)
+    catalog.add(slow.tool)
+    session = Session(catalog)
+    async with anyio.create_task_group() as group:
+        start(group, session.run, [ToolCall("slow"), *turn("peek", "drop")])
+        await anyio.wait_all_tasks_blocked()
+        early = session.pending()
+        id = session.state()["pending"][0][0]["request"]["id"]
+        with pytest.raises(ApprovalError), anyio.move_on_after(5):
+            await session.resume({id: True})
+        slow.release.set()
+    assert early == []
+    await session.resume({request.id: True for request in session.pending()})
+    assert log == ["slow starts", "slow ends", "peek 0", "drop 1"]

@@ -1,12 +1,13 @@
 import asyncio
 import signal
 import threading
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import anyio
 import pytest
 
-from agentkit import Extension, Session, ToolCall, ToolContext, build_tool
+from agentkit import Extension, Session, ToolCall, ToolContext, ToolError, build_tool
+from agentkit.session._callbacks import call_host
 
 on_both_loops = pytest.mark.anyio
 
@@ -255,3 +256,20 @@ def test_a_stopped_asyncio_tool_can_await_its_clean_up(log, options):
 
     asyncio.run(main())
     assert log == ["closed"]
+
+
+def test_ctrl_c_in_a_hosts_function_ends_the_block_tool_that_waits_for_it(noting, log):
+    def prompt(_):
+        log.append("asked")
+        raise KeyboardInterrupt
+
+    @build_tool(timeout=20)
+    async def ask_twice():
+        with suppress(ToolError):
+            await call_host(prompt, None)
+        await call_host(prompt, None)
+
+    with Session([ask_twice, noting("later")]).blocking() as session:
+        results = session.run([ToolCall("ask_twice"), ToolCall("later")])
+    assert [result.error for result in results] == ["failed", "interrupted"]
+    assert log == ["asked"]

@@ -1,9 +1,11 @@
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack
 
 import anyio
 import pytest
 
-from agentkit import Catalog, Extension, Session, ToolCall, ToolContext, build_tool
+from agentkit import Catalog, Extension, Session, ToolCall, ToolContext, ToolResult, build_tool
 
 pytestmark = pytest.mark.anyio
 
@@ -185,3 +187,34 @@ async def test_separate_sessions_do_not_wait_for_each_other(gate, noting, start)
         await slow.entered.wait()
         assert (await Session(catalog).call("write")).text == "write done"
         slow.release.set()
+
+
+@pytest.mark.parametrize("contexts", [(), (AsyncExitStack(),)], ids=["same loop", "own loop"])
+async def test_a_sync_tool_can_share_its_blocking_session_with_a_pool(noting, contexts):
+    @build_tool(timeout=20)
+    def fan_out(context: ToolContext):
+        with context.session.blocking(*contexts) as session, ThreadPoolExecutor(2) as pool:
+            return [result.text for result in pool.map(session.call, "ab")]
+
+    result = await Session([fan_out, noting("a"), noting("b")]).call("fan_out")
+    assert result.value == ["a done", "b done"]
+
+
+async def test_a_call_that_an_extension_stops_waiting_for_keeps_its_turn(gate, noting, log, start):
+    slow = gate("slow")
+
+    class Impatient(Extension):
+        async def around(self, call, proceed):
+            if call.name != "slow":
+                return await proceed(call)
+            group.start_soon(proceed)
+            await slow.entered.wait()
+            return ToolResult("Still running.")
+
+    session = Session([slow.tool, noting("next")], use=[Impatient()])
+    async with anyio.create_task_group() as group:
+        assert (await session.call("slow")).text == "Still running."
+        start(group, session.call, "next")
+        await anyio.wait_all_tasks_blocked()
+        slow.release.set()
+    assert log == ["slow starts", "slow ends", "next"]

@@ -1,3 +1,4 @@
+import asyncio
 import subprocess
 import sys
 import threading
@@ -190,7 +191,17 @@ async def test_the_real_catalog_runs_the_real_calls(dataset):
 
 @pytest.mark.parametrize(
     "options",
-    [{"caller": "ana"}, {"use": [Permissions]}, {"max_concurrency": 0}, {"catalog": [len]}],
+    [
+        {"caller": "ana"},
+        {"use": [Permissions]},
+        {"max_concurrency": 0},
+        {"catalog": [len]},
+        {"use": Permissions()},
+        {"id": 5},
+        {"approve": True},
+        {"results": "a/folder"},
+        {"on_progress": asyncio.sleep},
+    ],
 )
 def test_a_mistake_in_setting_up_raises(options):
     with pytest.raises(DefinitionError):
@@ -211,3 +222,53 @@ async def test_exact_names_come_first_wherever_the_tools_are_from(noting):
     session = Session([*maps, noting("map_eager")], use=[extension])
     found = await search(session, "map_7, map_eager, map_3")
     assert (found[:3], len(found)) == (["map_7", "map_eager", "map_3"], 5)
+
+
+class Panic(BaseException):
+    """As extension modules written in Rust raise."""
+
+
+@pytest.mark.parametrize("is_async", [True, False])
+@pytest.mark.parametrize(
+    "error", [Panic(), BaseExceptionGroup("", [SystemExit(1)]), asyncio.CancelledError()], ids=repr
+)
+async def test_an_error_that_is_no_exception_is_a_failed_result_too(noting, error, is_async):
+    def fail():
+        raise error
+
+    async def fail_async():
+        raise error
+
+    tool = build_tool(fail_async if is_async else fail, name="fail")
+    results = await Session([tool, noting("next")]).run([ToolCall("fail"), ToolCall("next")])
+    assert [result.error for result in results] == ["failed", None]
+
+
+async def test_a_subagent_loads_the_deferred_tool_that_it_calls_and_a_tool_does_not(noting):
+    @build_tool
+    async def delegate(context: ToolContext):
+        child = context.session.child()
+        await child.call("rare")
+        await context.session.call("rare")
+        return names(child)
+
+    session = Session([delegate, noting("rare", defer=True)])
+    assert "rare" in (await session.call("delegate")).value
+    assert "rare" not in names(session)
+
+
+async def test_progress_may_be_a_message_alone():
+    reports = []
+
+    @build_tool
+    async def work(context: ToolContext):
+        context.progress("half way")
+
+    await Session([work], on_progress=reports.append).call("work", id="1")
+    assert reports == [Progress("1", "work", message="half way")]
+
+
+async def test_a_call_that_could_not_be_saved_is_refused_at_once(noting, log):
+    with pytest.raises(DefinitionError, match="id"):
+        await Session([noting("a")]).run([ToolCall("a"), ToolCall("a", id=2)])
+    assert log == []

@@ -3,7 +3,7 @@
 import json
 import os
 import threading
-from collections.abc import Awaitable, Callable, Container, Mapping
+from collections.abc import Awaitable, Callable, Container, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -76,10 +76,13 @@ class Pending:
                 self.turns.append(turn)
             turn.append(parked)
 
-    def requests(self, caller: Caller) -> list[ApprovalRequest]:
+    def requests(self, caller: Caller, flights: Iterable[Flight] = ()) -> list[ApprovalRequest]:
+        """What can be decided now: not a turn to which one of `flights` may still add its call."""
+        growing = {id(flight.turn) for flight in flights if flight.parked is None}
         return [
             parked.request
             for turn in self.turns
+            if id(turn) not in growing
             for parked in turn
             if parked.request and parked.decision is None and parked.caller == caller.id
         ]
@@ -95,11 +98,16 @@ class Pending:
             self.turns = [turn for turn in self.turns if turn]
             return taken
 
-    def take(self, decisions: Mapping[str, Decision | bool], caller: Caller) -> list[list[Parked]]:
+    def take(
+        self,
+        decisions: Mapping[str, Decision | bool],
+        caller: Caller,
+        flights: Iterable[Flight] = (),
+    ) -> list[list[Parked]]:
         """Remove the turns that `decisions` speak of. If any is wrong, nothing is removed."""
         decided = {id: as_decision(answer) for id, answer in decisions.items()}
         with self._lock:
-            waiting = {request.id for request in self.requests(caller)}
+            waiting = {request.id for request in self.requests(caller, flights)}
             for id in decided.keys() - waiting:
                 raise ApprovalError(
                     f"No request {id!r} is waiting for {caller.id!r}. A decision counts once, and "

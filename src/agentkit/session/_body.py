@@ -109,7 +109,7 @@ async def _invoke(flight: Flight, tool: Tool, values: dict[str, Any]) -> ToolRes
             if isawaitable(value):  # a plain wrapper round an async function
                 value = await value
     except BaseException as error:
-        if not isinstance(error, Exception | SystemExit) and not is_own_cancellation(error):
+        if not is_failure(error):
             raise
         return failure(error, flight.call.id)
     return to_result(value, flight.call.id)
@@ -180,6 +180,14 @@ def is_own_cancellation(error: BaseException) -> bool:
         and isinstance(error, anyio.get_cancelled_exc_class())
         and not task.cancelling()
     )
+
+
+def is_failure(error: BaseException) -> bool:
+    """Whether `error` ends only its call. A cancellation or Ctrl-C must go on."""
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(is_failure, error.exceptions))
+    stops = (anyio.get_cancelled_exc_class(), KeyboardInterrupt, GeneratorExit)
+    return not isinstance(error, stops) or is_own_cancellation(error)
 
 
 def failure(error: BaseException, call_id: str = "") -> ToolResult:

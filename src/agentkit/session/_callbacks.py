@@ -8,9 +8,13 @@ from typing import Any
 import anyio
 
 from agentkit._threads import Loop, in_thread
+from agentkit.errors import ToolError
+
+# Given `True`, it calls a host's function. Given `False`, it tells the waiting call to give up.
+Job = Callable[[bool], None]
 
 # Hands a job to the thread that waits in `session.blocking()`, and says whether it was taken.
-host_thread: ContextVar[Callable[[Callable[[], None]], bool] | None] = ContextVar(
+host_thread: ContextVar[Callable[[Job], bool] | None] = ContextVar(
     "agentkit_host_thread", default=None
 )
 
@@ -34,8 +38,10 @@ async def call_host(function: Callable[[Any], Any], argument: object) -> Any:
     answers: list[Any] = []
     errors: list[Exception] = []
 
-    def job() -> None:
+    def job(wanted: bool = True) -> None:
         try:
+            if not wanted:
+                raise ToolError("The call was interrupted.")
             answers.append(context.run(function, argument))
         except Exception as error:
             errors.append(error)

@@ -97,11 +97,15 @@ class Flight:
         return line.take()
 
     def land(self) -> None:
-        """Give up the place. Only the first use counts."""
-        if not self.landed:
-            self.landed = True
-            self.session._flights.discard(self)
+        """Give up the place, unless an extension left the call running. Safe to repeat."""
+        self.landed = True
+        if not self.proceeding and self in (flights := self.session._flights):
+            flights.remove(self)
             self.place.release()
+
+    def is_from_a_model(self) -> bool:
+        """Whether no other call of its own session made it."""
+        return self._outer is None or self._outer[0].session is not self.session
 
     def interrupt(self) -> None:
         """Stop whatever wait the call is in, and any that it comes to. Safe from any thread."""

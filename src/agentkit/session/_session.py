@@ -18,6 +18,7 @@ from agentkit.session import _state
 from agentkit.session._approvals import ApprovalRequest, Approver, Decision, Parked, Pending
 from agentkit.session._blocking import BlockingSession, blocking
 from agentkit.session._built_ins import overview
+from agentkit.session._callbacks import is_async
 from agentkit.session._flight import Flight, inside
 from agentkit.session._scheduler import Line, Place
 from agentkit.session._turn import run_alone, run_turn
@@ -60,9 +61,15 @@ class Session:
         max_turn_chars: int | None = None,
         on_progress: Callable[[Progress], object] | None = None,
     ) -> None:
-        _require_positive("max_concurrency", max_concurrency)
-        if max_turn_chars is not None:
-            _require_positive("max_turn_chars", max_turn_chars)
+        _require_options(
+            use=use,
+            id=id,
+            approve=approve,
+            results=results,
+            max_concurrency=max_concurrency,
+            max_turn_chars=max_turn_chars,
+            on_progress=on_progress,
+        )
         saved = _state.State(_new_id(), [], {}, []) if state is None else _state.load(state)
         self._view = View(
             catalog if isinstance(catalog, Catalog) else Catalog(catalog),
@@ -136,12 +143,14 @@ class Session:
         for call in calls:
             if not isinstance(call, ToolCall):
                 raise DefinitionError(f"run() takes ToolCall values, not {type(call).__name__}.")
+            if not isinstance(call.id, str):
+                raise DefinitionError(f"The id of a call is {call.id!r}; use text.")
         turn: list[Parked] = []
         return await run_turn(self, [Flight(self, call, turn) for call in calls])
 
     def pending(self) -> list[ApprovalRequest]:
-        """This caller's requests that wait for a decision, oldest first."""
-        return self._pending.requests(self.caller)
+        """This caller's requests that wait for a decision, oldest first, once their turn ends."""
+        return self._pending.requests(self.caller, self._flights.copy())
 
     async def resume(self, decisions: Mapping[str, Decision | bool]) -> list[ToolResult]:
         """Decide requests by id, and run the calls of their turns that were waiting.
@@ -153,7 +162,7 @@ class Session:
             ApprovalError: An id is not waiting for this caller. Nothing has run or changed.
         """
         flights = []
-        for waiting in self._pending.take(decisions, self.caller):
+        for waiting in self._pending.take(decisions, self.caller, self._flights.copy()):
             turn: list[Parked] = []
             flights += [Flight(self, parked.call, turn, parked) for parked in waiting]
         return await run_turn(self, flights)
@@ -235,9 +244,28 @@ def _new_id() -> str:
     return os.urandom(16).hex()
 
 
-def _require_positive(name: str, value: object) -> None:
-    if type(value) is not int or value < 1:
-        raise DefinitionError(f"Session: {name} is {value!r}; use a positive int.")
+def _is_positive(value: object) -> bool:
+    return type(value) is int and value > 0
+
+
+_RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "use": (lambda value: isinstance(value, Iterable), "a list of extensions"),
+    "id": (lambda value: value is None or isinstance(value, str), "text"),
+    "approve": (lambda value: value is None or callable(value), "a function of the request"),
+    "results": (lambda value: value is None or isinstance(value, ResultStore), "a ResultStore"),
+    "max_concurrency": (_is_positive, "a positive int"),
+    "max_turn_chars": (lambda value: value is None or _is_positive(value), "a positive int"),
+    "on_progress": (
+        lambda value: value is None or (callable(value) and not is_async(value)),
+        "a function that is not async",
+    ),
+}
+
+
+def _require_options(**options: object) -> None:
+    for name, (holds, wanted) in _RULES.items():
+        if not holds(options[name]):
+            raise DefinitionError(f"Session: {name} is {options[name]!r}; use {wanted}.")
 
 
 def _require_caller(caller: object) -> Caller:

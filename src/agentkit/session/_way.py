@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from agentkit.session._approvals import seek_approval
-from agentkit.session._body import failure, is_own_cancellation, run_body
+from agentkit.session._body import failure, is_failure, run_body
 from agentkit.session._flight import Flight, Refusal, inside, not_started
 from agentkit.session._guards import judge
 from agentkit.tools import ErrorKind, Extension, Tool, ToolCall, ToolResult
@@ -30,7 +30,7 @@ async def fly(flight: Flight) -> ToolResult:
     except Refusal as refusal:
         result = refusal.result
     except BaseException as error:
-        if not isinstance(error, Exception | SystemExit) and not is_own_cancellation(error):
+        if not is_failure(error):
             raise
         result = failure(error)
     finally:
@@ -59,7 +59,9 @@ async def _admit(
     """The tool, its JSON arguments, the same as real objects, and any reason to ask first."""
     view = flight.session._view
     while not flight.interrupted:
-        tool = flight.tool = view.look_up(call.name, load=not flight.depth)
+        tool = flight.tool = view.look_up(
+            call.name, load=not flight.depth or flight.is_from_a_model()
+        )
         try:
             arguments, values = tool._binding.check(parse_arguments(call.arguments))
         except InvalidArguments as error:
@@ -116,3 +118,5 @@ class _Next:
             return refusal.result.replace(call_id=flight.call.id)
         finally:
             flight.proceeding = False
+            if flight.landed:
+                flight.land()

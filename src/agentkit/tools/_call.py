@@ -147,8 +147,13 @@ class ToolContext(Generic[Deps]):
     )
 
     def progress(
-        self, done: float | None = None, total: float | None = None, message: str = ""
+        self, done: float | str | None = None, total: float | None = None, message: str = ""
     ) -> None:
-        """Tell the session's `on_progress` how far the call has come. Safe from any thread."""
+        """Tell the session's `on_progress` how far the call has come. Safe from any thread.
+
+        Text in place of `done` is the message.
+        """
+        if isinstance(done, str):
+            done, message = None, done
         if self._report is not None:
             self._report(done, total, message)
