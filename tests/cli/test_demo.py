@@ -13,7 +13,7 @@ def test_the_demo_searches_reads_rereads_and_is_refused(cli, home):
         "denied",
     ]
     assert refusals["notes"] == ["bisect.py is unchanged."]
-    assert list(home.iterdir()) == []
+    assert [path for path in home.rglob("*") if path.is_file() and path.suffix != ".lock"] == []
 
 
 def test_the_demo_prints_its_scenes(cli):
@@ -23,3 +23,13 @@ def test_the_demo_prints_its_scenes(cli):
 
 def test_an_unknown_command_is_a_usage_error(cli):
     assert cli("nope").exit_code == 2
+
+
+def test_the_demo_shows_the_other_modules_together(cli):
+    hosting, teamwork, learning, router = json.loads(cli("demo", "--json").stdout)[4:]
+    assert [call["error"] for call in hosting["calls"]] == ["denied", None, None]
+    assert hosting["calls"][2]["text"].startswith("'class'")
+    assert [call["error"] for call in teamwork["calls"]] == ["denied", None, None, None, None]
+    assert "Review NOTES.md" in teamwork["calls"][-1]["text"]
+    assert learning["notes"][0].startswith("In 3 runs, a correction")
+    assert router["notes"][-1] == "The installed skill is the same."

@@ -1,22 +1,29 @@
-"""Runs the scripted model's turns, and shows them."""
+"""What the scenes share: a workspace, a catalog, and the record of what happened."""
 
 import json
 import textwrap
+from pathlib import Path
 from typing import Any
 
 import click
 
-from agentkit import Session, ToolCall, ToolResult
+from agentkit import Catalog, Session, ToolCall, ToolResult
+from agentkit.cli._demo.files import file_tools
 from agentkit.cli._output import inert
+from agentkit.results import FileResultStore
 
 _WIDTH = 96
 _LINES = 3
 
 
-class Transcript:
-    """What happened, scene by scene. A `live` one also prints it."""
+class Stage:
+    """Runs the scripted model's turns inside `folder`. A `live` stage also prints them."""
 
-    def __init__(self, *, live: bool) -> None:
+    def __init__(self, folder: Path, *, live: bool) -> None:
+        self.folder = folder
+        self.workspace = folder / "workspace"
+        self.catalog = Catalog(file_tools(self.workspace))
+        self.results = FileResultStore(folder / "results")
         self.scenes: list[dict[str, Any]] = []
         self._live = live
 
