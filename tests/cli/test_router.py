@@ -194,6 +194,7 @@ def test_failures_exit_1_with_a_line_and_misuse_exits_2(serve, cli, tmp_path):
         (["serve", "--port", 0, "--cert", tmp_path / "pem"], 1, "as PEM"),
         (["send", *at, "*"], 2, "TEXT"),
         (["send", *at, "*", "{", "--event", "x"], 2, "JSON"),
+        (["send", *at, "bo", "hi", "--request", "--timeout", "nan"], 2, "--timeout"),
         (["listen", *at, "--skills-dir", tmp_path], 2, "--accept-from"),
     ]:
         result = cli("router", *arguments)

@@ -133,6 +133,21 @@ async def test_a_request_fails_clearly_and_a_late_reply_is_kept(refused):
         assert (await a.receive(60)).message == Text("late")
 
 
+async def test_a_timeout_is_also_a_timeout_error():
+    async with serve(port=0) as server, connect(server.url) as a, connect(server.url) as b:
+        with pytest.raises(TimeoutError, match="Nothing arrived"):
+            await a.receive(0)
+        with pytest.raises(TimeoutError, match="did not reply"):
+            await a.request(b.id, "hi", timeout=0.01)
+
+
+async def test_a_free_event_needs_no_payload():
+    async with serve(port=0) as server, connect(server.url) as a:
+        await a.send(a.id, event="ping")
+        delivery = await a.receive(60)
+    assert (delivery.event, delivery.payload) == ("ping", None)
+
+
 async def test_a_frame_without_a_sender_cannot_be_answered(raw, refused):
     async with serve(port=0) as server, connect(server.url) as a, raw(server) as nameless:
         await nameless.send({"target_id": a.id, "id": [], "reply_to": {}, "event": 5})

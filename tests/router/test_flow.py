@@ -77,18 +77,52 @@ async def test_others_go_on_while_a_reader_stalls(raw, queues, until):
         tasks.cancel_scope.cancel()
 
 
-async def test_a_stalled_member_is_cut_and_the_room_gets_everything(raw, queues):
+@pytest.mark.parametrize("targets", [["*"], ["#room"], ["stalled", "healthy"]], ids=" ".join)
+async def test_a_stalled_reader_that_holds_up_others_is_cut_early(raw, queues, targets):
+    async def feed():
+        for n in range(600):
+            for target in targets:
+                await feeder.send(target, {"n": n, "body": BODY}, event="load", confirm=False)
+
     async with (
-        serve(port=0, limits=Limits(max_queue=50_000, stall_timeout=1)) as server,
+        serve(port=0, limits=Limits(max_queue=50_000, stall_timeout=600)) as server,
         connect(server.url) as feeder,
-        connect(server.url, rooms="*") as healthy,
-        raw(server) as stalled,
+        connect(server.url, name="healthy", rooms="#room") as healthy,
+        raw(server, "?name=stalled") as stalled,
         anyio.create_task_group() as tasks,
     ):
-        tasks.start_soon(flood, feeder, "*", 600)
+        await stalled.send({"type": "join", "room": "#room"})
+        await stalled.receive()
+        tasks.start_soon(feed)
         assert [(await healthy.receive(60)).payload["n"] for _ in range(600)] == list(range(600))
-        assert stalled.id not in await healthy.peers()
+        assert await healthy.peers() == [feeder.id]
     assert max(queues) < 150_000
+
+
+async def test_a_reader_that_holds_up_nobody_else_may_pause_for_longer(raw, queues, until):
+    limits = Limits(max_queue=50_000, stall_timeout=600, hold_timeout=0.05)
+    async with (
+        serve(port=0, limits=limits) as server,
+        connect(server.url) as feeder,
+        raw(server) as reader,
+        anyio.create_task_group() as tasks,
+    ):
+        tasks.start_soon(flood, feeder, reader.id, 600)
+        await until(lambda: max(queues) > 50_000)
+        await anyio.sleep(0.5)
+        assert [(await reader.receive())["payload"]["n"] for _ in range(600)] == list(range(600))
+
+
+async def test_a_member_that_is_megabytes_behind_is_neither_waited_for_nor_cut(raw):
+    async with (
+        serve(port=0, limits=Limits(hold_timeout=0.05)) as server,
+        connect(server.url) as feeder,
+        connect(server.url) as healthy,
+        raw(server) as behind,
+    ):
+        await flood(feeder, "*", 300)
+        assert [(await healthy.receive(60)).payload["n"] for _ in range(300)] == list(range(300))
+        assert [(await behind.receive())["payload"]["n"] for _ in range(300)] == list(range(300))
 
 
 async def test_one_who_never_reads_its_own_answers_is_cut(raw, queues):

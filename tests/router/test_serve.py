@@ -12,7 +12,7 @@ import anyio
 import pytest
 import trustme
 
-from agentkit.router import Limits, _relay, connect, serve
+from agentkit.router import Limits, _door, connect, serve
 
 pytestmark = pytest.mark.anyio
 
@@ -196,7 +196,7 @@ async def test_a_request_that_is_no_handshake_is_ended_at_once(opening, caplog):
 
 
 async def test_idle_sockets_do_not_keep_a_client_out(monkeypatch):
-    monkeypatch.setattr(_relay, "MAX_HANDSHAKES", 3)
+    monkeypatch.setattr(_door, "MAX_HANDSHAKES", 3)
     limits = Limits(max_connections=1, handshake_timeout=600)
     async with serve("127.0.0.1", 0, limits=limits) as server, AsyncExitStack() as stack:
         idle = [
@@ -263,9 +263,9 @@ async def test_the_default_address_is_localhost_8080():
 
 
 async def test_options_that_cannot_work_are_refused(refused):
-    for limit in ({"heartbeat": 0}, {"max_queue": float("nan")}, {"max_frame": 2**30}):
-        with refused("bad_option"):
-            Limits(**limit)
+    for value in (0, float("nan"), None, "1000", 2**30):
+        with refused("bad_option", "max_frame"):
+            Limits(max_frame=value)
     for origin in ("*", "null", "example.com", "https://example.com/page"):
         with refused("bad_option"):
             await serve(port=0, origins=[origin]).__aenter__()

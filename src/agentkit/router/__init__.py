@@ -2,7 +2,7 @@
 
 from agentkit.router._client import Client, connect
 from agentkit.router._inbox import Delivery, Notice
-from agentkit.router._relay import Limits
+from agentkit.router._limits import Limits
 from agentkit.router._router import Output, Router
 from agentkit.router._serve import Server, serve
 from agentkit.router._tools import router_tools

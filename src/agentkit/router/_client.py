@@ -16,7 +16,14 @@ from agentkit.router._inbox import MESSAGE_EVENT, Delivery, Inbox, Notice
 from agentkit.router._line import Line, Wait
 from agentkit.router._link import background
 from agentkit.router._router import MAX_ROOMS
-from agentkit.router._wire import EVERYONE, RouterError, check_depth, check_room, is_numbered
+from agentkit.router._wire import (
+    EVERYONE,
+    RouterError,
+    RouterTimeoutError,
+    check_depth,
+    check_room,
+    is_numbered,
+)
 
 DEFAULT_URL = "ws://localhost:8080"
 
@@ -43,7 +50,7 @@ class Client:
     async def send(
         self,
         target: str,
-        payload: Any,
+        payload: Any = None,
         *,
         event: str | None = None,
         reply_to: str | None = None,
@@ -63,12 +70,14 @@ class Client:
         await self._send(await self._line.ready(), frame, confirm)
         return str(frame["id"])
 
-    async def reply(self, delivery: Delivery, payload: Any, *, event: str | None = None) -> None:
+    async def reply(
+        self, delivery: Delivery, payload: Any = None, *, event: str | None = None
+    ) -> None:
         """Answer the sender of `delivery`. If that agent has left, the refusal is only logged."""
         self._reply(await self._line.ready(), delivery, payload, event)
 
     async def request(
-        self, target: str, payload: Any, *, event: str | None = None, timeout: float = 30
+        self, target: str, payload: Any = None, *, event: str | None = None, timeout: float = 30
     ) -> Delivery:
         """Send to one agent, and wait for its reply. A reply from any other goes to the inbox."""
         frame = _frame(target, payload, event, None)
@@ -126,7 +135,7 @@ class Client:
                     self._line.check_open()
                     await self._line.inbox.changed.wait()
         if not items:
-            raise RouterError("timeout", f"Nothing arrived in {timeout:g} s.")
+            raise RouterTimeoutError("timeout", f"Nothing arrived in {timeout:g} s.")
 
     async def _command(self, kind: str, room: str) -> dict[str, Any]:
         frame = {"type": kind, "room": check_room(room), "id": _new_id()}
@@ -179,7 +188,7 @@ class Client:
         connection.link.flush()
 
     def _timeout(self, what: str, seconds: float) -> RouterError:
-        return RouterError("timeout", f"{what} in {seconds:g} s.{self._line.hint()}")
+        return RouterTimeoutError("timeout", f"{what} in {seconds:g} s.{self._line.hint()}")
 
 
 @asynccontextmanager

@@ -9,9 +9,11 @@ from anyio.abc import SocketListener
 
 from agentkit._names import as_names
 from agentkit.router._bind import address_of, bind
+from agentkit.router._door import Door
 from agentkit.router._handshake import check_origins
+from agentkit.router._limits import Limits
 from agentkit.router._link import background
-from agentkit.router._relay import Limits, Peer, Relay
+from agentkit.router._relay import Peer, Relay
 from agentkit.router._router import Router
 
 
@@ -55,7 +57,8 @@ async def serve(
     sockets = await bind(host, port, loopback_only=not (tokens or names))
     port = sockets[0].getsockname()[1]
     async with background() as connections:
-        relay = Relay(router, limits, origins, tls, connections)
+        relay = Relay(router, limits)
+        door = Door(relay, limits, origins, tls, connections)
         connections.start_soon(relay.sweep)
         async with AsyncExitStack() as stack:
             for bound in sockets:
@@ -66,6 +69,7 @@ async def serve(
             ]
             accepting = await stack.enter_async_context(background())
             for listener in listeners:
-                accepting.start_soon(relay.accept, listener)
+                accepting.start_soon(door.accept, listener)
             yield Server(address_of(host, port, secure=tls is not None), port)
+        door.close()
         await relay.close()

@@ -45,6 +45,10 @@ class RouterError(AgentKitError):
         return str(self.args[1])
 
 
+class RouterTimeoutError(RouterError, TimeoutError):
+    """The code `timeout`, which `except TimeoutError` catches too."""
+
+
 def is_numbered(address: str) -> bool:
     """Whether `address` looks like an id that the router gives out."""
     return re.fullmatch(r"(?i)agent-\d+", address) is not None

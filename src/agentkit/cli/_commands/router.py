@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import os
 import re
 import signal
@@ -26,6 +27,7 @@ Connecting = Callable[..., AbstractAsyncContextManager[router.Client]]
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _SECONDS = click.FloatRange(min=0, min_open=True)
+_UNITS = {"max_frame": "BYTES", "max_queue": "BYTES", "max_connections": "N"}
 _host = click.option("--host", default="localhost", show_default=True, help="The router's host.")
 _port = click.option(
     "--port", type=click.IntRange(0, 65535), default=8080, show_default=True, help="Its port."
@@ -42,7 +44,7 @@ def command() -> None:
 
 def _limit_options(function: Callable[..., None]) -> Callable[..., None]:
     for name, default in reversed(attrs.asdict(router.Limits()).items()):
-        unit = "SECONDS" if not name.startswith("max_") else "N" if "conn" in name else "BYTES"
+        unit = _UNITS.get(name, "SECONDS")
         function = click.option(
             f"--{name.replace('_', '-')}",
             type=_SECONDS if unit == "SECONDS" else click.IntRange(min=1),
@@ -185,6 +187,8 @@ async def send(
         raise click.UsageError("Send one thing: text, a --message, an --event or a --skill.")
     if text is None and not (skill or event):
         raise click.UsageError("Give the TEXT to send, or a --skill.")
+    if math.isnan(timeout):
+        raise click.UsageError("--timeout is a number of seconds.")
     payload: Any = decode(text or "") if structured else text
     if event:
         try:
