@@ -4,7 +4,7 @@ Each kind of result runs in a fresh process, through a session with a file store
 from the far end, and a search of the whole. The figure is the growth of the peak resident size,
 from before the tool makes its value, over the 100 MB that the result takes as UTF-8. So it
 includes the value itself. Python widens a whole text to its widest character, so the last two
-kinds are the worst cases.
+kinds, which have a wide character in every row, are the worst cases.
 
 Paging is the time for the last page of 100 MB over that for 1 MB.
 """
@@ -38,6 +38,7 @@ KINDS = {
     "emoji text": lambda size: text("😀🎉🚀\n", size),
     "JSON rows, ASCII": lambda size: rows("some words ", size),
     "JSON rows, Chinese": lambda size: rows("日志中的一行", size),
+    "JSON rows, ASCII with a few emoji": lambda size: ["😀", *rows("some words ", size), "it’s 🎉"],
     "JSON rows, English with curly quotes": lambda size: rows("it’s in words " + "x" * 400, size),
     "JSON rows, English with emoji": lambda size: rows("some words 😀 " + "x" * 400, size),
 }

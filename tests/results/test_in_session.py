@@ -1,4 +1,6 @@
+import json
 import re
+import tracemalloc
 
 import pytest
 
@@ -117,3 +119,27 @@ async def test_a_call_still_returns_when_storing_fails(tmp_path, caplog):
     assert "Storing them failed" in result.text
     assert "read_result" not in result.text
     assert "could not be stored" in caplog.text
+
+
+async def test_huge_json_with_a_few_wide_characters_stays_narrow_and_searchable():
+    # The run of emoji lies across the end of a block.
+    value = ["x" * 65_530 + "😀" * 3, *["y" * 1000] * 25_000, '\\é"日本語']
+    store = MemoryResultStore()
+    session = Session([giving(value)], results=store)
+    await session.call("read_result", {"id": "loads the libraries"})
+    tracemalloc.start()
+    try:
+        result = await session.call("give")
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    text, length = store.read(session.id, result.result_id, 0, 10**9)
+    assert json.loads(text) == value
+    assert peak < 3 * length
+    found = await session.call("read_result", {"id": result.result_id, "pattern": "日本"})
+    assert found.text.startswith(f"{text.index('u65e5') - 1}: ")
+
+
+async def test_huge_json_that_is_mostly_wide_is_not_escaped():
+    session = Session([giving(["日本語" * 1000] * 2_500)], results=MemoryResultStore())
+    assert (await session.call("give")).text.startswith('["日本語')

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from agentkit.errors import ToolError
 from agentkit.results._page import Match, Matches, Page, Span
+from agentkit.results._render import escaped
 from agentkit.results._store import ResultStore
 from agentkit.tools import ToolResult
 
@@ -55,7 +56,10 @@ def read_result(
 
     size = max(budget if limit is None else min(limit, budget), 1)
     if pattern:
-        page = Page(_search(read, id, offset, size, pattern), budget)
+        found = _search(read, id, offset, size, pattern)
+        if not found.matches and not pattern.isascii():  # JSON may hold it escaped
+            found = _search(read, id, offset, size, escaped(pattern))
+        page = Page(found, budget)
     else:
         page = Page(Span(id, offset, *read(offset, size)), budget)
     return ToolResult(page.text, value=page)

@@ -1,12 +1,17 @@
 """From what a function returned to what the model reads."""
 
 import os
+import re
+from codecs import iterdecode
 from collections import UserString
-from collections.abc import Mapping, MappingView, Sequence, Set
+from collections.abc import Iterator, Mapping, MappingView, Sequence, Set
 from enum import Enum
 from typing import Any
 
 from agentkit.tools import ErrorKind, Image, ToolResult
+
+_HUGE = 20_000_000  # bytes of JSON
+_BLOCK = 65_536
 
 
 def to_result(value: object, call_id: str) -> ToolResult:
@@ -57,13 +62,37 @@ def _text(value: object) -> str:
     import msgspec
 
     try:
-        return msgspec.json.encode(value, enc_hook=_plain).decode()
+        data = msgspec.json.encode(value, enc_hook=_plain)
     except (UnicodeEncodeError, TypeError):
         # Only `json` takes lone surrogates, as in file names, and keys that are None or a bool.
         import json
 
         plain = msgspec.to_builtins(value, enc_hook=_plain)
         return json.dumps(plain, ensure_ascii=False, separators=(",", ":"))
+    if len(data) < _HUGE or not _has_a_few_wide(data):
+        return data.decode()
+    # One emoji would make Python hold every character of the text in four bytes.
+    pieces = list(map(escaped, iterdecode(_blocks(data), "utf-8")))
+    del data  # or the text would be held three times
+    return "".join(pieces)
+
+
+def _has_a_few_wide(data: bytes) -> bool:
+    wide = sum(len(block.translate(None, bytes(range(128)))) for block in _blocks(data))
+    return 0 < wide <= len(data) // 20
+
+
+def _blocks(data: bytes) -> Iterator[bytes]:
+    return (data[start : start + _BLOCK] for start in range(0, len(data), _BLOCK))
+
+
+def escaped(text: str) -> str:
+    """`text`, with JSON's escapes for the characters beyond ASCII."""
+    import json
+
+    if text.isascii():
+        return text
+    return re.sub(r"[^\x00-\x7f]+", lambda run: json.dumps(run[0])[1:-1], text)
 
 
 def _plain(value: Any) -> object:
