@@ -33,3 +33,14 @@ def test_the_search_follows_changes():
     new = tool("a", description="Draw a map.")
     catalog.replace(["a"], [new])
     assert (catalog.search("mail"), catalog.search("maps")) == ([], [new])
+
+
+def test_a_catalog_contains_its_tools_and_their_names():
+    mine = tool("a")
+    catalog = Catalog([mine])
+    assert [each in catalog for each in (mine, "a", tool("a"), "b")] == [True, True, False, False]
+
+
+def test_removing_what_is_no_tool_says_so():
+    with pytest.raises(DefinitionError, match="not a tool"):
+        Catalog([tool("a")]).remove(["a"])

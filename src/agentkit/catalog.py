@@ -39,8 +39,8 @@ class Catalog:
     def __len__(self) -> int:
         return len(self._tools)
 
-    def __contains__(self, name: object) -> bool:
-        return name in self._tools
+    def __contains__(self, item: object) -> bool:
+        return self._tools.get(item.name) is item if isinstance(item, Tool) else item in self._tools
 
     def __getitem__(self, name: str) -> Tool:
         return self._tools[name]
@@ -79,7 +79,7 @@ class Catalog:
                 if isinstance(item, Extension):
                     found: Tool | Extension | None = extensions.pop(id(item), None)
                 else:
-                    removed.append(item if isinstance(item, str) else item.name)
+                    removed.append(item if isinstance(item, str) else require_tool(item).name)
                     found = tools.pop(removed[-1], None)
                 if found is None:
                     raise DefinitionError(f"Cannot remove {item!r}: it is not in the catalog.")

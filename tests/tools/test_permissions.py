@@ -35,3 +35,9 @@ def test_a_name_with_brackets_can_be_denied_as_it_is_written():
 def test_a_misspelt_default_raises():
     with pytest.raises(DefinitionError, match="'denny'"):
         Permissions(default="denny")
+
+
+@pytest.mark.parametrize("deny", [None, [build_tool(lambda: None, name="shell")]])
+def test_a_rule_that_is_not_names_says_so(deny):
+    with pytest.raises(DefinitionError, match=r"deny is .* names or globs"):
+        Permissions(deny=deny)

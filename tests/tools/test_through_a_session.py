@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import json
 from datetime import date
+from typing import Literal
 
 import pytest
 
@@ -68,3 +69,10 @@ async def test_bad_arguments_never_reach_the_function():
     for arguments in ("{", {"day": 1}, {"day": "soon"}, {"day": "2030-01-02", "x": 1}):
         assert (await answer(plan, arguments)).error == "invalid_arguments"
     assert calls == []
+
+
+async def test_a_wrong_key_of_an_optional_mapping_is_named():
+    def paint(amounts: dict[Literal["red", "blue"], int] | None = None): ...
+
+    result = await answer(paint, {"amounts": {"reed": 1}})
+    assert 'amounts: a key is wrong: got "reed". Did you mean "red"?' in result.text

@@ -154,6 +154,6 @@ class ToolContext(Generic[Deps]):
         Text in place of `done` is the message.
         """
         if isinstance(done, str):
-            done, message = None, done
-        if self._report is not None:
+            self.progress(None, total, done)
+        elif self._report is not None:
             self._report(done, total, message)

@@ -132,8 +132,13 @@ def _json(value: Any) -> str:
     return clip(json.dumps(value, ensure_ascii=False, default=str), 80)
 
 
+def is_about_key(error: Any) -> bool:
+    """Whether the error is about one of an object's keys, though its path is the object's."""
+    return "propertyNames" in list(error.schema_path)[-2:-1]
+
+
 def _about_key(error: Any) -> str:
-    return "a key is wrong: " if "propertyNames" in list(error.schema_path)[-2:-1] else ""
+    return "a key is wrong: " if is_about_key(error) else ""
 
 
 def _text(error: Any, root: dict[str, Any]) -> str:

@@ -17,7 +17,7 @@ from referencing import Registry
 
 from agentkit.tools._accept import Test, is_unique
 from agentkit.tools._arguments import InvalidArguments, decode
-from agentkit.tools._explain import MAX_FAULTS, Found
+from agentkit.tools._explain import MAX_FAULTS, Found, is_about_key
 
 Errors = Iterator[ValidationError]
 
@@ -192,7 +192,7 @@ def _distance(errors: list[ValidationError]) -> tuple[bool, bool, int]:
     if any(error.validator == Found.ENCODED and not error.path for error in errors):
         return False, False, 0
     faults = [error for error in errors if error.validator not in REPAIRS]
-    other_kind = any(fault.validator in _KIND and not fault.path for fault in faults)
+    other_kind = any(f.validator in _KIND and not f.path and not is_about_key(f) for f in faults)
     other_tag = any(map(_is_tag, faults))
     return other_kind, other_tag, 0 if other_tag else sum(len(f.path) <= 1 for f in faults)
 
