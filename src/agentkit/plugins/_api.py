@@ -38,6 +38,8 @@ class PluginApi:
         self._catalog = OwnCatalog(id)
         self._services: list[Service] = []
         self._reloads: dict[Route, bool] = {}
+        # Takes a new config in place of a reload, while the services run. May raise `PluginError`.
+        self._reconfigure: Callable[[Config], None] | None = None
 
     @property
     def data_dir(self) -> Path:

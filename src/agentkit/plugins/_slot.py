@@ -145,6 +145,9 @@ class Slot:
             elif self._is_stale() or (retry and (self._current is None or self.diagnostics())):
                 try:
                     new = self._prepare()
+                    if self.running and self._current and self._current.api._reconfigure:
+                        self._current.api._reconfigure(self._stage.config)
+                        return
                     await new.arun(self._stage.start_timeout)
                     self._prefixes = (
                         self._current.prefixes if self._current else {}
