@@ -162,3 +162,10 @@ async def test_a_member_that_cannot_be_started_does_not_stay(team):
     seen = []
     await team.start("cy", spawn, "Second")
     assert seen == [Text("Second")]
+
+
+def test_a_members_name_stands_for_its_agent_id_as_actor_too(team):
+    first, second = team.tasks.create("First"), team.tasks.create("Second", owner="bo")
+    team.tasks.claim("bo", lease=None)
+    assert team.tasks.update(first.id, status="completed", actor="bo").owner == "agent-2"
+    assert [task.id for task in team.tasks.release_all("bo")] == [second.id]

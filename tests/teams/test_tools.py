@@ -167,3 +167,16 @@ async def test_disbanding_waits_for_the_silent_and_for_unread_results(team, sess
     assert [each.message for each in (await lead.call("team_inbox")).value] == [Text("result")]
     assert "is disbanded" in (await lead.call("team_shutdown", ending)).text
     assert Team.all(store) == []
+
+
+async def test_a_member_who_is_removed_as_it_claims_keeps_no_task(team, session, monkeypatch):
+    task, acting = team.tasks.create("Write"), team._acting
+
+    def leave_once_recognised(agent_id):
+        member = acting(agent_id)
+        team.leave(member.name)
+        return member
+
+    monkeypatch.setattr(team, "_acting", leave_once_recognised)
+    assert "not a member" in (await session("ana").call("task_claim")).text
+    assert team.tasks.get(task.id).ready

@@ -81,7 +81,7 @@ class _Tools:
             )
             return ToolResult(f"Created {line(task)}", value=task)
 
-        return _answer(tasks._write, work)
+        return self._change(context, tasks, work)
 
     def task_list(
         self,
@@ -185,7 +185,7 @@ class _Tools:
             effects = _effects(rows, task) if status else []
             return ToolResult("\n".join([f"Updated {line(task)}", *effects]), value=task)
 
-        return _answer(tasks._write, work)
+        return self._change(context, tasks, work)
 
     def task_claim(self, context: ToolContext, id: _Id = "") -> ToolResult:
         """Take a task and start on it. It is yours until you finish it or hand it back.
@@ -206,7 +206,18 @@ class _Tools:
             then = f'When it is done, call task_update(id="{task.id}", status="completed").'
             return ToolResult(f"You claimed a task. {then}\n{details(task, {})}", value=task)
 
-        return _answer(tasks._write, work)
+        return self._change(context, tasks, work)
+
+    def _change(
+        self, context: ToolContext, tasks: TaskRegistry, work: Callable[[Rows], ToolResult]
+    ) -> ToolResult:
+        def if_still_chosen(rows: Rows) -> ToolResult:
+            # A member who has just left its team would hold its claim for ever.
+            if self._choose(context).name != tasks.name:
+                raise TaskError("Your task list has just changed. Call task_list to see it.")
+            return work(rows)
+
+        return _answer(tasks._write, if_still_chosen)
 
 
 def _answer(

@@ -1,4 +1,4 @@
-"""A team's task list, on which an owner may also be given by its name in the team."""
+"""A team's task list, on which an owner or actor may also be given by its name in the team."""
 
 import builtins
 from typing import Any
@@ -25,10 +25,14 @@ class TeamTasks(TaskRegistry):
     def claim(self, owner: str, **options: Any) -> Claim | None:
         return super().claim(**self._by_agent_id(options | {"owner": owner}))
 
+    def release_all(self, owner: str, **options: Any) -> builtins.list[Task]:
+        return super().release_all(**self._by_agent_id(options | {"owner": owner}))
+
     def _by_agent_id(self, options: dict[str, Any]) -> dict[str, Any]:
-        owner = options.get("owner")
-        if not isinstance(owner, str):
+        names = {k: v for k in ("owner", "actor") if isinstance(v := options.get(k), str)}
+        if not names:
             return options
         members = self._store._read(lambda tx: _roster.members(tx, self.name))
         ids = {member.name: member.agent_id for member in members}
-        return options if owner in ids.values() else options | {"owner": ids.get(owner, owner)}
+        ids |= {id: id for id in ids.values()}  # One member's id may be another's name.
+        return options | {key: ids.get(name, name) for key, name in names.items()}
