@@ -8,7 +8,10 @@ from contextlib import suppress
 import pytest
 
 from agentkit.store import StoreError, open_store
+from agentkit.tasks import ConflictError, TaskRegistry
 from tests.store.notes import add, make_table, notes
+
+READY_AND_IDLE = b"Z\0\0\0\5I"
 
 
 class Relay:
@@ -35,7 +38,7 @@ class Relay:
                     if self.delivered:
                         pg.sendall(data)
                         answer = b""
-                        while b"COMMIT" not in answer:
+                        while not answer.endswith(READY_AND_IDLE):
                             answer += pg.recv(65_536)
                     self.then()
                     return
@@ -72,6 +75,44 @@ def test_a_commit_with_no_answer_is_applied_once(postgres, relay, delivered, cra
         assert store._write(work) == (1 if delivered else 2)
         assert relay.mark is None
         assert notes(store) == ["once"]
+
+
+@pytest.mark.parametrize("crash", [False, True])
+@pytest.mark.parametrize("delivered", [False, True])
+def test_a_claim_and_a_completion_with_no_answer_are_made_once(postgres, relay, delivered, crash):
+    with open_store(relay.url) as store:
+        tasks = TaskRegistry(store)
+        first, second = tasks.create("first"), tasks.create("second")
+        third = tasks.create("third", blocked_by=[first.id, second.id])
+        relay.mark, relay.delivered = b"anabel", delivered
+        relay.then = postgres.restart if crash else relay.then
+        claim = tasks.claim("anabel")
+        assert relay.mark is None
+        assert tasks.list(status="in_progress") == [claim.task]
+
+        relay.mark = claim.token.encode()
+        assert tasks.update(first.id, status="completed", token=claim.token) == tasks.get(first.id)
+        assert relay.mark is None
+
+        relay.mark, relay.then = claim.token.encode(), lambda: None
+        with pytest.raises(ConflictError):
+            tasks.update(first.id, status="completed", token=claim.token)
+        assert [c.action for c in tasks.history(first.id)] == ["created", "claimed", "updated"]
+        assert [task.id for task in tasks.list(ready=True)] == [second.id]
+        assert tasks.get(third.id).waiting_on == (second.id,)
+
+
+def test_a_claim_whose_outcome_cannot_be_learnt_is_said_to_be_unknown(postgres, relay):
+    with open_store(relay.url) as store:
+        tasks = TaskRegistry(store)
+        tasks.create("first")
+        store._timeout = 1
+        relay.mark, relay.delivered, relay.then = b"anabel", True, postgres.stop
+        try:
+            with pytest.raises(StoreError, match="may or may not"):
+                tasks.claim("anabel")
+        finally:
+            postgres.start()
 
 
 def test_an_outcome_that_cannot_be_learnt_is_said_to_be_unknown(postgres, relay):

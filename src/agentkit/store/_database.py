@@ -6,7 +6,8 @@ from typing import Any, Protocol
 from agentkit.errors import AgentKitError
 
 Row = tuple[Any, ...]
-Parameters = Sequence[str | int | float | bytes | None]
+Value = str | int | float | bytes | None
+Parameters = Sequence[Value] | dict[str, Value]
 
 
 class StoreError(AgentKitError):
@@ -15,6 +16,13 @@ class StoreError(AgentKitError):
 
 class ConnectionLost(Exception):
     """The server went away. Not a `StoreError`, so that no handler hides it from the retry."""
+
+
+def outcome_unknown(label: str, cause: Exception) -> StoreError:
+    return StoreError(
+        f"The store {label} went away during a commit, so the change may or may not have been "
+        f"made. Look before repeating it: {cause}"
+    )
 
 
 class Connection(Protocol):
@@ -42,6 +50,17 @@ class Connection(Protocol):
         """Let go of the database."""
 
 
+class ServerConnection(Connection, Protocol):
+    """A connection on which each trip counts."""
+
+    def at_once(self, sql: str, parameters: dict[str, Value], shift: float) -> list[Row]:
+        """Make one statement the whole of the write that was begun, and commit it.
+
+        It ends in `SELECT * FROM` the rows that it changed, and `:now` in it is the clock plus
+        `shift`. After `ConnectionLost`, the outcome is unknown.
+        """
+
+
 class Listener(Protocol):
     """Learns of commits, from any process."""
 
@@ -60,12 +79,14 @@ class Database(Protocol):
         types: What the placeholders in `_schema` stand for.
         concat: The aggregate that joins texts, given a text and a separator.
         one_connection: Whether a second connection would not see the same data.
+        is_server: Whether its connections are `ServerConnection`s.
     """
 
     label: str
     types: dict[str, str]
     concat: str
     one_connection: bool
+    is_server: bool
 
     def connect(self) -> Connection:
         """A new connection. Connecting changes nothing in the database."""

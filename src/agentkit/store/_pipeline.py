@@ -6,16 +6,18 @@ psycopg's cursors cost more for each statement than the server does, so this use
 import re
 import selectors
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain, count, repeat
 from typing import Any
 
 import psycopg
 from psycopg import pq
 from psycopg.pq.abc import PGresult
 
-from agentkit.store._database import ConnectionLost, Parameters, Row, StoreError
+from agentkit.store._database import ConnectionLost, Parameters, Row, StoreError, Value
 from agentkit.store._text import escape, unescape
 
 Statement = tuple[str, Parameters]
+_Key = tuple[str, tuple[str, ...], tuple[int, ...]]  # SQL, and its parameters' names and types
 
 _BOOL, _BYTES, _INT8, _INT2, _INT4, _TEXT, _FLOAT8, _NUMERIC = 16, 17, 20, 21, 23, 25, 701, 1700
 _READERS: Mapping[int, Callable[[bytes], object]] = {
@@ -40,7 +42,7 @@ class Pipeline:
         self._connection = connection
         self._raw = connection.pgconn
         self._label = label
-        self._prepared: dict[tuple[str, tuple[int, ...]], bytes] = {}
+        self._prepared: dict[_Key, bytes] = {}
         self._names = 0
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._raw.socket, selectors.EVENT_READ)
@@ -49,6 +51,10 @@ class Pipeline:
     @property
     def closed(self) -> bool:
         return self._connection.closed
+
+    @property
+    def in_transaction(self) -> bool:
+        return not self.closed and self._raw.transaction_status != pq.TransactionStatus.IDLE
 
     def close(self) -> None:
         self._selector.close()
@@ -66,7 +72,8 @@ class Pipeline:
                 raise ConnectionLost(" ".join(str(error).split())) from None
             raise
         answers, failure = [], None
-        for prepares, result in zip(steps, results, strict=True):
+        # With no COMMIT among the statements, a commit that fails adds a result of its own.
+        for result, prepares in zip(results, chain(steps, repeat(None)), strict=False):
             if result.status in (pq.ExecStatus.FATAL_ERROR, pq.ExecStatus.PIPELINE_ABORTED):
                 failure = failure or result
                 if prepares:
@@ -77,11 +84,13 @@ class Pipeline:
             raise self._error(failure)
         return answers
 
-    def _queue(self, sql: str, parameters: Parameters) -> list[tuple[str, tuple[int, ...]] | None]:
+    def _queue(self, sql: str, parameters: Parameters) -> list[_Key | None]:
         """Queue a statement. Gives, for each result to come, the key that it prepares, if any."""
-        types, values = zip(*map(_bind, parameters), strict=True) if parameters else ((), ())
+        names = tuple(parameters) if isinstance(parameters, dict) else ()
+        given = parameters.values() if isinstance(parameters, dict) else parameters
+        types, values = zip(*map(_bind, given), strict=True) if given else ((), ())
         formats = [int(kind == _BYTES) for kind in types] if _BYTES in types else None
-        key = (sql, types)
+        key = (sql, names, types)
         name = self._prepared.get(key)
         if name is not None:
             self._raw.send_query_prepared(name, values, formats)
@@ -90,9 +99,7 @@ class Pipeline:
         if len(self._prepared) < _MOST_PREPARED:
             self._names += 1
             name = self._prepared[key] = b"s%d" % self._names
-        numbers = iter(range(1, len(parameters) + 1))
-        sql = re.sub(r"'[^']*'|\?", lambda m: f"${next(numbers)}" if m[0] == "?" else m[0], sql)
-        self._raw.send_prepare(name, sql.encode(), types)
+        self._raw.send_prepare(name, _numbered(sql, names).encode(), types)
         self._raw.send_query_prepared(name, values, formats)
         return [key, None]
 
@@ -145,7 +152,19 @@ def rows(result: PGresult) -> list[Row]:
     ]
 
 
-def _bind(value: str | int | float | bytes | None) -> tuple[int, bytes | None]:
+def _numbered(sql: str, names: Sequence[str]) -> str:
+    """`sql` with `$1`, `$2` and so on for each `?` or `:name`."""
+    numbers = count(1)
+
+    def number(match: re.Match[str]) -> str:
+        if match[0] == "?":
+            return f"${next(numbers)}"
+        return f"${names.index(match[1]) + 1}" if match[1] in names else match[0]
+
+    return re.sub(r"'[^']*'|\?|:(\w+)", number, sql)
+
+
+def _bind(value: Value) -> tuple[int, bytes | None]:
     if isinstance(value, str):
         return _TEXT, escape(value).encode()
     if isinstance(value, int):

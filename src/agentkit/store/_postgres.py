@@ -9,25 +9,35 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq.abc import PGresult
 
-from agentkit.store._database import Connection, ConnectionLost, Parameters, Row, StoreError
+from agentkit.store._database import (
+    Connection,
+    ConnectionLost,
+    Parameters,
+    Row,
+    StoreError,
+    Value,
+    outcome_unknown,
+)
 from agentkit.store._pipeline import Pipeline, Statement, rows
 
 _CLOCK = "SELECT date_part('epoch', clock_timestamp())"
 _LOCK = f"{_CLOCK} FROM pg_advisory_xact_lock({int.from_bytes(b'agentkit')})"
-_BEGIN_WRITE = (("BEGIN ISOLATION LEVEL READ COMMITTED", ()), (_LOCK, ()))
+_BEGIN_WRITE = (("BEGIN", ()), (_LOCK, ()))
 _BEGIN_READ = (("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", ()), (_CLOCK, ()))
 # Whether a commit took place is read from a receipt. A transaction's id would not do: after a
 # crash, the server may give the id of a lost transaction to another.
 _RECEIPTS = """CREATE TABLE receipts (
     writer TEXT PRIMARY KEY, number BIGINT NOT NULL, at DOUBLE PRECISION NOT NULL)"""
-_RECEIPT = """INSERT INTO receipts VALUES (?, ?, ?) ON CONFLICT (writer)
-    DO UPDATE SET number = excluded.number, at = excluded.at RETURNING pg_notify('agentkit', '')"""
+_NOTIFY = "pg_notify('agentkit', '')"
+_RECEIPT = f"""INSERT INTO receipts VALUES (?, ?, ?) ON CONFLICT (writer)
+    DO UPDATE SET number = excluded.number, at = excluded.at RETURNING {_NOTIFY}"""
 _SECONDS_TO_KEEP_RECEIPTS = 7 * 24 * 3600
 _SECONDS_BETWEEN_TRIES = 0.1
 _MOST_DEFERRED = 500
@@ -42,6 +52,8 @@ _DEFAULTS = {
 }
 _SETTINGS = {
     "search_path": "agentkit",
+    # A writer's statements must see what was committed while it waited for the lock.
+    "default_transaction_isolation": "read committed",
     "bytea_output": "hex",
     "extra_float_digits": "3",
     # A client that froze in a transaction would otherwise hold up every writer.
@@ -60,6 +72,7 @@ class Postgres:
 
     concat = "string_agg"
     one_connection = False
+    is_server = True
 
     def __init__(self, url: str, timeout: float) -> None:
         given = _parse(url)
@@ -120,6 +133,14 @@ def _parse(url: str) -> dict[str, Any]:
     )
 
 
+@cache
+def _announced(sql: str) -> str:
+    """`sql` with the server's clock for `:now`, and a first column that wakes the listeners."""
+    head, _, source = sql.rpartition("SELECT *")
+    head = head.replace(":now", "(date_part('epoch', statement_timestamp()) + :shift)")
+    return f"{head}SELECT {_NOTIFY}, *{source}"
+
+
 class _Connection:
     def __init__(self, database: Postgres) -> None:
         self._database = database
@@ -154,6 +175,11 @@ class _Connection:
             self._flush()
         self._add(sql, parameters)
 
+    def at_once(self, sql: str, parameters: dict[str, Value], shift: float) -> list[Row]:
+        self._waiting = []
+        statement = (_announced(sql), parameters | {"shift": shift})
+        return [row[1:] for row in rows(self._pipeline.send([(_LOCK, ()), statement])[-1])]
+
     def now(self) -> float:
         if self._now is None:
             self._flush()
@@ -177,7 +203,7 @@ class _Connection:
 
     def rollback(self) -> None:
         self._waiting = []
-        if not self._pipeline.closed:
+        if self._pipeline.in_transaction:
             with suppress(ConnectionLost, StoreError):
                 self._pipeline.send([("ROLLBACK", ())])
 
@@ -209,10 +235,7 @@ class _Connection:
                 return found == [(self._commits,)]
             except (ConnectionLost, StoreError) as error:
                 if time.monotonic() >= deadline:
-                    raise StoreError(
-                        f"The store {self._database.label} went away during a commit, so the "
-                        f"change may or may not have been made. Look before repeating it: {error}"
-                    ) from None
+                    raise outcome_unknown(self._database.label, error) from None
             finally:
                 self.rollback()
             time.sleep(_SECONDS_BETWEEN_TRIES)

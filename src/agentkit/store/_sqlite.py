@@ -21,6 +21,7 @@ class Sqlite:
     """A database in a file, or in memory if `path` is `None`."""
 
     concat = "group_concat"
+    is_server = False
 
     def __init__(self, path: Path | None, timeout: float) -> None:
         self.label = ":memory:" if path is None else str(path)
@@ -53,6 +54,15 @@ def not_a_database(path: str | Path) -> StoreError:
     )
 
 
+def _escaped(parameters: Parameters) -> Parameters:
+    values = parameters.values() if isinstance(parameters, dict) else parameters
+    texts = "".join([value for value in values if isinstance(value, str)])
+    if escape(texts) is texts:  # Nearly always, and much quicker to see for all at once.
+        return parameters
+    escaped = [escape(value) if isinstance(value, str) else value for value in values]
+    return dict(zip(parameters, escaped, strict=True)) if isinstance(parameters, dict) else escaped
+
+
 class _Connection:
     def __init__(self, database: Sqlite) -> None:
         self._database = database
@@ -78,7 +88,7 @@ class _Connection:
     def run(
         self, sql: str, parameters: Parameters, deadline: float | None = None
     ) -> tuple[list[Row], int]:
-        values = parameters and [escape(v) if isinstance(v, str) else v for v in parameters]
+        values = parameters and _escaped(parameters)
         while True:
             try:
                 cursor = self._raw.execute(sql, values)

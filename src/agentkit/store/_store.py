@@ -13,8 +13,9 @@
   numbers grow in the order of commits, so a cursor on one skips nothing.
 - A transaction is a function because it is run again if the connection is lost before it commits.
   It must have no effect outside the database. It is committed at most once.
-- SQL is what both databases accept, with keywords in capitals and `?` for parameters. `RETURNING`
-  and `ON CONFLICT` work. Write `CAST(? AS TEXT) IS NULL` where nothing else gives a `None` a type.
+- SQL is what both databases accept, with keywords in capitals and `?` for parameters, or `:name`
+  with a dict. `RETURNING` and `ON CONFLICT` work. Write `CAST(? AS TEXT) IS NULL` where nothing
+  else gives a `None` a type.
 - Parameters are `str`, `int` (64 bits), `float`, `bytes` or `None`. Any `str` comes back as it
   went in, NUL and lone surrogates included. Keep indexed text to 200 characters a column and two
   such columns an index. Sort text in Python, as collations differ. Truth is 0 or 1.
@@ -25,7 +26,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from typing import Self, TypeVar
+from typing import Self, TypeVar, cast
 
 import anyio
 
@@ -36,7 +37,10 @@ from agentkit.store._database import (
     Database,
     Parameters,
     Row,
+    ServerConnection,
     StoreError,
+    Value,
+    outcome_unknown,
 )
 from agentkit.store._waiting import Waiters
 
@@ -160,6 +164,37 @@ class Store:
             outer.defer("RELEASE SAVEPOINT nested")
             raise
         return result
+
+    @property
+    def _can_write_at_once(self) -> bool:
+        return self._database.is_server and self._running.transaction is None
+
+    def _write_at_once(
+        self, sql: str, parameters: dict[str, Value], find: Callable[[Transaction], list[Row]]
+    ) -> list[Row]:
+        """A write of one statement, in one trip to the server. See `ServerConnection.at_once`.
+
+        It is never sent twice. If its answer is lost, `find` gives its rows, or none. As it may
+        still be on its way then, it must do no lasting harm by arriving late.
+        """
+        lost: ConnectionLost | None = None
+
+        def work(tx: Transaction) -> list[Row]:
+            nonlocal lost
+            if lost:
+                return find(tx)
+            try:
+                return cast(ServerConnection, tx._connection).at_once(sql, parameters, self._shift)
+            except ConnectionLost as error:
+                lost = error
+                raise
+
+        try:
+            return self._write(work)
+        except StoreError:
+            if lost:
+                raise outcome_unknown(self._database.label, lost) from None
+            raise
 
     def _read(self, work: Callable[[Transaction], T]) -> T:
         """Run `work` on one snapshot, or in the transaction that this thread is already in."""

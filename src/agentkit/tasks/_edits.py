@@ -32,6 +32,16 @@ class Edit:
     actor: str | None = None
     force: bool = False
 
+    @property
+    def only_completes(self) -> bool:
+        return self.status == Status.COMPLETED and not (
+            self.values
+            or self.metadata
+            or self.add_blocked_by + self.remove_blocked_by + self.add_blocks + self.remove_blocks
+            or self.version is not None
+            or self.actor
+        )
+
 
 def create(rows: Rows, edit: Edit) -> Task:
     id, now = str(rows.last_id() + 1), rows.now
@@ -42,7 +52,7 @@ def create(rows: Rows, edit: Edit) -> Task:
     task, edges = _rewire(rows, task, edit.add_blocked_by, ())
     rows.insert(task)
     fields = {field: value for field in _RECORDED if (value := getattr(task, field))}
-    rows.record(task, edit.actor, "created", fields | edges)
+    rows.record(task, edit.actor, "created", _checks.to_json(fields | edges))
     if edit.add_blocks:
         task = _rewire_dependants(rows, task, edit)
         _refuse_cycle(rows, task)
@@ -172,7 +182,7 @@ def _keep(
         return after.task
     task = after.task._with(version=before.version + 1, updated_at=rows.now)
     rows.save(Stored(task, after.token, after.lease), fields)
-    rows.record(task, actor, action, fields)
+    rows.record(task, actor, action, _checks.to_json(fields))
     return task
 
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from agentkit._names import as_names
 from agentkit.store import Store
 from agentkit.store._store import Transaction
-from agentkit.tasks import _checks, _edits
+from agentkit.tasks import _checks, _direct, _edits
 from agentkit.tasks._checks import Id, Ids
 from agentkit.tasks._edits import Edit
 from agentkit.tasks._errors import TaskError
@@ -155,6 +155,9 @@ class TaskRegistry:
             actor=_checks.name("actor", actor),
             force=force,
         )
+        token = edit.token if edit.only_completes else None
+        if token and (task := _direct.complete(self._store, self._name, task_id, token)):
+            return task
         return self._write(lambda rows: _edits.update(rows, task_id, edit))
 
     def claim(self, owner: str, *, lease: float | None = 300, id: Id | None = None) -> Claim | None:
@@ -168,6 +171,8 @@ class TaskRegistry:
         """
         owner, lease = _checks.text("owner", owner), _checks.lease(lease)
         task_id = None if id is None else _checks.task_id(id)
+        if id is None and lease and (claim := _direct.claim(self._store, self._name, owner, lease)):
+            return claim
         return self._write(lambda rows: _edits.claim(rows, owner, lease, task_id))
 
     def renew(self, id: Id, *, token: str, lease: float | None = None) -> Claim:

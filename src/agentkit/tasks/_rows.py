@@ -1,15 +1,15 @@
-"""All the SQL of a task list. It holds no rules.
+"""The rows of a task list. It holds no rules.
 
 No statement joins tables, so none depends on the planner's statistics to be quick.
 """
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from functools import cache, cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from agentkit.store._database import Parameters, Row
+from agentkit.store._database import Row, Value
 from agentkit.store._store import Transaction
 from agentkit.tasks._checks import to_json
 from agentkit.tasks._errors import UnknownTaskError
@@ -77,7 +77,7 @@ class Rows:
         )
         if row is None:
             return None, self.next_expiry()
-        return _stored(row[:-1]).task, _time(row[-1])
+        return from_row(row[:-1]).task, _time(row[-1])
 
     def next_expiry(self) -> datetime | None:
         row = self._tx.one(_NEXT_EXPIRY, (self._list,))
@@ -94,9 +94,12 @@ class Rows:
             part = [int(id) for id in ids[start : start + _IDS_A_QUERY]]
             if len(part) > 1:  # Padded, so that there are two statements to prepare.
                 part += part[:1] * (_IDS_A_QUERY - len(part))
-            sql = f"SELECT id, status FROM tasks WHERE list = ? AND id IN ({_marks(part)})"
+            # Not `id IN (…)`, for which PostgreSQL may go through the whole list.
+            sql = f"""SELECT column1, (SELECT status FROM tasks WHERE list = ? AND id = column1)
+                FROM (VALUES {", ".join(["(?)"] * len(part))}) AS wanted"""
             for id, status in self._tx.query(sql, (self._list, *part)):
-                found[str(id)] = Status(status)
+                if status is not None:
+                    found[str(id)] = Status(status)
         for id in ids:
             if id not in found:
                 raise self._unknown(id)
@@ -181,13 +184,14 @@ class Rows:
 
         return blocks
 
-    def record(self, task: Task, actor: str | None, action: str, fields: Mapping[str, Any]) -> None:
+    def record(self, task: Task, actor: str | None, action: str, fields: str) -> None:
+        """Add to the history. `fields` is JSON text."""
         self._tx.defer(
             "INSERT INTO task_changes (list, number, task, at, actor, action, fields) "
             f"VALUES (?, ({_CURSOR}) + 1, ?, ?, ?, ?, ?)",
             (
                 *(self._list, self._list, int(task.id), task.updated_at.timestamp()),
-                *(actor or "", action, to_json(fields)),
+                *(actor or "", action, fields),
             ),
         )
 
@@ -204,7 +208,7 @@ class Rows:
     def changes(self, after: int, limit: int) -> list[Change]:
         return self._changes("number > ? ORDER BY number LIMIT ?", (after, limit))
 
-    def _changes(self, where: str, values: Parameters) -> list[Change]:
+    def _changes(self, where: str, values: Sequence[Value]) -> list[Change]:
         sql = "SELECT number, task, at, actor, action, fields FROM task_changes WHERE list = ?"
         found = self._tx.query(f"{sql} AND {where}", (self._list, *values))
         return [
@@ -212,9 +216,9 @@ class Rows:
             for n, id, at, who, what, new in found
         ]
 
-    def _select(self, where: str, values: Parameters) -> list[Stored]:
+    def _select(self, where: str, values: Sequence[Value]) -> list[Stored]:
         sql = _selection(self._concat, where)
-        return [_stored(row) for row in self._tx.query(sql, (self._list, *values))]
+        return [from_row(row) for row in self._tx.query(sql, (self._list, *values))]
 
     def _unknown(self, id: str) -> UnknownTaskError:
         last = self.last_id()
@@ -224,27 +228,27 @@ class Rows:
 
 @cache
 def _selection(concat: str, where: str) -> str:
-    return f"SELECT {_columns(concat)} FROM tasks t WHERE list = ? AND {where}"
+    return f"SELECT {columns(concat)} FROM tasks WHERE list = ? AND {where}"
 
 
 @cache
 def _first_ready(concat: str) -> str:
-    return f"""SELECT {_columns(concat)}, ({_NEXT_EXPIRY}) FROM tasks t
+    return f"""SELECT {columns(concat)}, ({_NEXT_EXPIRY}) FROM tasks
         WHERE list = ? AND id = (SELECT MIN(id) FROM (
             SELECT ({_FIRST_READY}) AS id UNION ALL SELECT ({_FIRST_READY})) AS firsts)"""
 
 
-def _columns(concat: str) -> str:
+def columns(concat: str) -> str:
     # A blocker that is completed comes negated.
     return f"""id, subject, description, status, owner, progress, metadata, version,
         created_at, updated_at, started_at, finished_at, expires_at, token, lease,
         (SELECT {concat}(CAST(task AS TEXT), ',') FROM task_edges
-            WHERE blocker = t.id AND list = t.list),
+            WHERE blocker = tasks.id AND list = tasks.list) AS blocks,
         (SELECT {concat}(CAST(blocker * (2 * open - 1) AS TEXT), ',') FROM task_edges
-            WHERE task = t.id AND list = t.list)"""
+            WHERE task = tasks.id AND list = tasks.list)"""
 
 
-def _stored(row: Row) -> Stored:
+def from_row(row: Row) -> Stored:
     id, subject, description, status, owner, progress, metadata, version = row[:8]
     created, updated, started, finished, expires, token, lease, dependants, blockers = row[8:]
     signed = sorted(map(int, blockers.split(",")), key=abs) if blockers else None
@@ -273,14 +277,10 @@ def _time(seconds: float | None) -> datetime | None:
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
 
 
-def _marks(values: Sequence[object]) -> str:
-    return ", ".join("?" * len(values))
-
-
 def _filter(
     statuses: Sequence[Status], owner: str | None, ready: bool | None
 ) -> tuple[str, list[str]]:
-    conditions = [f"status IN ({_marks(statuses)})" if statuses else "1 = 0"]
+    conditions = [f"status IN ({', '.join('?' * len(statuses))})" if statuses else "1 = 0"]
     values: list[str] = list(statuses)
     if owner is not None:
         conditions.append("owner = ?")

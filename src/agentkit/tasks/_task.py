@@ -76,7 +76,7 @@ class Claim:
 
     Attributes:
         task: The task, in progress.
-        token: Proves the claim to `update`, `renew` and `release`, until the claim ends.
+        token: Proves the claim to `update` and `renew`, until the claim ends.
     """
 
     task: Task
