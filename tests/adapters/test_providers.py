@@ -140,6 +140,16 @@ async def test_a_resumed_result_replaces_the_one_that_waited(talk, kind, echo):
     resumed = await session.resume({request.id: True for request in session.pending()})
     results = conversation.format.results
     assert results(reply, first + resumed) == results(reply, [first[0], resumed[-1]])
+    assert results(reply, [*first, ToolResult("", call_id="nested")]) == results(reply, first)
+
+
+@pytest.mark.anyio
+async def test_calls_that_share_an_id_each_get_their_result(echo):
+    session = Session([echo("look")])
+    chat = ChatCompletions(session)
+    reply = [{"id": "", "function": {"name": name}} for name in ("look", "absent")]
+    messages = chat.results(reply, await session.run(chat.calls(reply)))
+    assert [message["content"].startswith("Error") for message in messages] == [False, True]
 
 
 @native_formats

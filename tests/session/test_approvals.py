@@ -231,9 +231,9 @@ async def test_a_request_cannot_be_decided_while_its_turn_may_still_park_calls(
         await anyio.wait_all_tasks_blocked()
         early = session.pending()
         id = session.state()["pending"][0][0]["request"]["id"]
-        with pytest.raises(ApprovalError), anyio.move_on_after(5):
-            await session.resume({id: True})
         slow.release.set()
+        with pytest.raises(ApprovalError):
+            await session.resume({id: True})
     assert early == []
     await session.resume({request.id: True for request in session.pending()})
     assert log == ["slow starts", "slow ends", "peek 0", "drop 1"]

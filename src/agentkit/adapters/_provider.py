@@ -58,9 +58,16 @@ def to_calls(session: HasTools, asked: Iterable[tuple[Any, Any, Any]]) -> list[T
     return calls
 
 
-def latest(results: Iterable[ToolResult]) -> list[ToolResult]:
-    """One result per call, as providers demand: a resumed call's replaces `needs_approval`."""
-    return list({result.call_id: result for result in results}.values())
+def latest(ids: Sequence[Any], results: Iterable[ToolResult]) -> list[ToolResult]:
+    """The last result for each of a reply's call ids, and no other, as providers demand.
+
+    A resumed call's replaces `needs_approval`. Some servers give several calls the same id. A reply
+    without calls filters nothing.
+    """
+    by_id: dict[str, list[ToolResult]] = {}
+    for result in results:
+        by_id.setdefault(result.call_id, []).append(result)
+    return [by_id[id].pop() for id in reversed(ids or list(by_id)) if by_id.get(id)][::-1]
 
 
 def field(item: object, name: str) -> Any:

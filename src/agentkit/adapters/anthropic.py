@@ -45,7 +45,7 @@ class Messages:
         searches = {field(use, "id") for use in _uses(reply) if field(use, "name") == SEARCH}
         offer = Offer.of(self._session, defer_loading=self._defer_loading)
         blocks = []
-        for result in latest(results):
+        for result in latest([field(use, "id") for use in _uses(reply)], results):
             found = offer.found_by(result) if result.call_id in searches else []
             # References may not be mixed with other content.
             references = [

@@ -1,6 +1,6 @@
 """OpenAI's two formats, for the SDK or plain HTTP. The SDK is never imported."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from agentkit.adapters._legal import legal_text, marked_content
@@ -34,11 +34,9 @@ class ChatCompletions:
 
     def calls(self, reply: object) -> list[ToolCall]:
         """The function calls in a completion's first choice, a message, or its `tool_calls`."""
-        choices = field(reply, "choices")
-        choice = choices[0] if choices else reply
         asked = [
             (field(call, "id"), field(function, "name"), field(function, "arguments"))
-            for call in parts(field(choice, "message") or choice, "tool_calls", "a chat completion")
+            for call in _tool_calls(reply)
             if (function := field(call, "function")) is not None
         ]
         return to_calls(self._session, asked)
@@ -50,7 +48,7 @@ class ChatCompletions:
         """
         messages: list[Json] = []
         pictures: list[Json] = []
-        for result in latest(results):
+        for result in latest([field(call, "id") for call in _tool_calls(reply)], results):
             text, urls = marked_content(result)
             messages.append({"role": "tool", "tool_call_id": result.call_id, "content": text})
             if urls:
@@ -87,7 +85,7 @@ class Responses:
         asked = [
             (field(item, "call_id"), _name(item), field(item, "arguments"))
             for item in parts(reply, "output", "an OpenAI response")
-            if field(item, "type") == "function_call" or _is_search(item)
+            if _is_call(item)
         ]
         return to_calls(self._session, asked)
 
@@ -100,7 +98,9 @@ class Responses:
         searches = {field(item, "call_id") for item in output if _is_search(item)}
         items: list[Json] = []
         notes: list[Json] = []
-        for result in latest(results):
+        for result in latest(
+            [field(item, "call_id") for item in output if _is_call(item)], results
+        ):
             if result.call_id not in searches:
                 items.append(_function_output(result))
                 continue
@@ -127,6 +127,16 @@ class Responses:
             "status": "completed",
             "tools": [self._definition(tool, offer) | {"defer_loading": True} for tool in found],
         }
+
+
+def _tool_calls(reply: object) -> Sequence[Any]:
+    choices = field(reply, "choices")
+    choice = choices[0] if choices else reply
+    return parts(field(choice, "message") or choice, "tool_calls", "a chat completion")
+
+
+def _is_call(item: object) -> bool:
+    return field(item, "type") == "function_call" or _is_search(item)
 
 
 def _is_search(item: object) -> bool:
