@@ -6,10 +6,12 @@ The framework's state always goes through its serialized form, as it would betwe
 """
 
 import asyncio
+import copy
 import json
 import pickle
 from base64 import b64decode
 from collections import namedtuple
+from contextvars import ContextVar
 
 import agents
 import pydantic_ai
@@ -31,6 +33,7 @@ agents.set_tracing_disabled(True)
 
 Seen = namedtuple("Seen", "text is_error images")
 Step = namedtuple("Step", "tools instructions")
+speaking = ContextVar("speaking")  # the host whose script a shared model follows
 
 
 def as_text(arguments):
@@ -45,6 +48,12 @@ class Host:
         self.steps, self.seen, self.turns, self.count, self.saved = [], {}, [], 0, None
         self.build(session, list(own), list(extra), options)
 
+    def beside(self, user):
+        """Another conversation, on the very same agent and adapter."""
+        other = copy.copy(self)
+        other.user, other.steps, other.seen = user, [], {}
+        return other
+
     def next_turn(self, tools, instructions):
         self.steps.append(Step(tools, instructions or ""))
         turn = self.turns.pop(0) if self.turns else []
@@ -55,13 +64,19 @@ class Host:
         return [(f"c{n}", *call) for n, call in enumerate(turn, self.count - len(turn) + 1)]
 
     async def say(self, text, *turns):
-        self.turns = list(turns)
-        return await self.run(text, None)
+        return await self.speak(text, None, turns)
 
     async def decide(self, decisions, *turns):
         """A decision is True, feedback that rejects, or edited arguments. The rest are approved."""
+        return await self.speak(None, decisions, turns)
+
+    async def speak(self, text, decisions, turns):
         self.turns = list(turns)
-        return await self.run(None, decisions)
+        token = speaking.set(self)
+        try:
+            return await self.run(text, decisions)
+        finally:
+            speaking.reset(token)
 
     def hand_over(self):
         return pickle.dumps((self.saved, self.count))
@@ -92,12 +107,12 @@ class PydanticAi(Host):
         return self.next_turn([tool.name for tool in info.function_tools], info.instructions)
 
     async def respond(self, messages, info):
-        calls = self.read(messages, info)
+        calls = speaking.get(self).read(messages, info)
         parts = [pydantic_ai.ToolCallPart(name, as_text(args), id) for id, name, args in calls]
         return pydantic_ai.ModelResponse(parts or [pydantic_ai.TextPart("Done.")])
 
     async def stream(self, messages, info):
-        calls = self.read(messages, info)
+        calls = speaking.get(self).read(messages, info)
         for index, (id, name, arguments) in enumerate(calls):
             yield {index: DeltaToolCall(name, as_text(arguments), tool_call_id=id)}
         if not calls:
@@ -135,7 +150,8 @@ class OpenAiAgents(Host):
     user_of = staticmethod(lambda context: context.context["user"])
 
     def build(self, session, own, extra, options):
-        model = ScriptedModel([ModelStep.respond(self.respond)] * 30)
+        step = ModelStep.respond(lambda call: speaking.get(self).respond(call))
+        model = ScriptedModel([step] * 30)
         tools = [agents.function_tool(function) for function in own]
         agent = agents.Agent("helper", instructions="Be brief.", model=model, tools=tools)
         self.runner = SessionRunner(agent, session, **options)
@@ -195,7 +211,7 @@ class LangChain(Host):
         self.middleware = SessionMiddleware(session, **options)
         extra = extra if ... in extra else [*extra, ...]
         self.agent = create_agent(
-            ChatModel(respond=self.respond),
+            ChatModel(respond=lambda *given: speaking.get(self).respond(*given)),
             [langchain_tool(each) if not hasattr(each, "name") else each for each in own],
             system_prompt="Be brief.",
             middleware=[self.middleware if each is ... else each for each in extra],

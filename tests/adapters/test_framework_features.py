@@ -9,19 +9,29 @@ import pydantic
 import pydantic_ai
 import pytest
 from agents.testing import ScriptedModel, assistant_message, function_call
-from langchain.agents.middleware import HumanInTheLoopMiddleware, ModelRetryMiddleware
+from langchain.agents import create_agent
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    ModelCallLimitMiddleware,
+    ModelRetryMiddleware,
+)
 from langchain.agents.middleware import wrap_tool_call as middleware_around_calls
 from langchain_core.load import dumps
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import tool as langchain_tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 from pydantic_ai.capabilities import AbstractCapability, HandleDeferredToolCalls
+from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.tool_manager import ToolManager
 
-from agentkit import Session
+from agentkit import Session, build_tool
+from agentkit.adapters.langchain import SessionMiddleware
 from agentkit.adapters.openai_agents import SessionRunner
-from agentkit.errors import DefinitionError
-from tests.adapters.frameworks import LangChain, OpenAiAgents, PydanticAi
+from agentkit.adapters.pydantic_ai import SessionCapability
+from agentkit.errors import ApprovalError, DefinitionError
+from tests.adapters.frameworks import ChatModel, LangChain, OpenAiAgents, PydanticAi
 from tests.adapters.world import World, delete, write
 
 pytestmark = pytest.mark.anyio
@@ -71,8 +81,8 @@ async def test_a_call_in_a_slow_hook_keeps_its_place(session, world, monkeypatch
     assert world.done == ["a", "b"]
 
 
-@pytest.mark.parametrize("kind", [PydanticAi, LangChain])
-async def test_a_provider_may_use_a_calls_id_again_in_a_later_turn(session, world, kind):
+@pytest.mark.parametrize("kind", [PydanticAi, OpenAiAgents, LangChain])
+async def test_a_provider_may_use_a_calls_id_again_in_a_later_run(session, world, kind):
     host = kind(session)
     await host.say("Go.", [write("a")])
     host.count = 0
@@ -86,6 +96,42 @@ async def test_a_call_that_the_agents_sdk_skips_as_repeated_does_not_run(session
     model = ScriptedModel([[first], [first, second], [assistant_message("Done.")]])
     await SessionRunner(agents.Agent("editor", model=model), session).run("Go.")
     assert world.done == ["a", "b"]
+
+
+async def test_a_call_repeated_after_a_pause_in_the_agents_sdk_does_not_run(session, world):
+    first, second = (function_call(*write(text), call_id=text) for text in "ab")
+    pausing = function_call(*delete("x"), call_id="x")
+    model = ScriptedModel([[first], [pausing], [first, second], [assistant_message("Done.")]])
+    runner = SessionRunner(agents.Agent("editor", model=model), session)
+    state = (await runner.run("Go.")).to_state()
+    state.approve(*state.get_interruptions())
+    await runner.run(state)
+    assert world.done == ["a", "-x", "b"]
+
+
+async def answer_amid(session, before, after):
+    """Pydantic AI runs the calls on either side of an output tool's as two parts."""
+    calls = [before, ("final_result", {"response": 1}), after]
+    reply = pydantic_ai.ModelResponse([pydantic_ai.ToolCallPart(*call) for call in calls])
+    agent = pydantic_ai.Agent(
+        FunctionModel(lambda messages, info: reply),
+        output_type=[int, pydantic_ai.DeferredToolRequests],
+        end_strategy="graceful",
+        capabilities=[SessionCapability(session)],
+    )
+    result = await agent.run("Go.")
+    assert result.output == 1
+    return [part.content for part in result.all_messages()[-1].parts if part.tool_name == "read"]
+
+
+async def test_the_parts_of_a_turn_in_pydantic_ai_share_its_budget(session):
+    texts = await answer_amid(session, *[("read", {"size": 9_000})] * 2)
+    assert 8_000 < sum(map(len, texts)) <= 10_000
+
+
+async def test_a_later_part_waits_in_pydantic_ai_and_the_answer_rejects_both(session, world):
+    await answer_amid(session, delete("a"), write("b"))
+    assert (world.done, session.state()["pending"]) == ([], [])
 
 
 async def test_pydantic_ais_sequential_mode_keeps_the_budget_and_the_pause(session, world):
@@ -186,6 +232,44 @@ async def test_a_handoff_reaches_the_session_and_the_agents_own_hooks_still_run(
         await agents.Runner.run(runner.agent, "Go.")
 
 
+async def test_a_rejection_reaches_the_session_though_another_agent_goes_on(session):
+    turn = [function_call(*delete("a"), call_id="1"), function_call("leave", {}, call_id="2")]
+    model = ScriptedModel([turn, [assistant_message("Done.")]])
+    desk = agents.handoff(agents.Agent("desk", model=model), tool_name_override="leave")
+    runner = SessionRunner(agents.Agent("editor", model=model, handoffs=[desk]), session)
+    state = (await runner.run("Go.")).to_state()
+    state.reject(*state.get_interruptions())
+    await runner.run(state)
+    assert session.pending() == []
+
+
+async def test_a_handoff_with_the_name_of_a_sessions_tool_is_refused(session):
+    model = ScriptedModel([])
+    desk = agents.handoff(agents.Agent("desk", model=model), tool_name_override="write")
+    with pytest.raises(DefinitionError, match="'write'"):
+        await SessionRunner(agents.Agent("editor", model=model, handoffs=[desk]), session).run("Go")
+
+
+@pytest.mark.parametrize(("mode", "done"), [("immediate", ["slow"]), ("after_turn", ["slow", "a"])])
+async def test_a_cancelled_stream_ends_after_its_block_tool_and_is_no_success(
+    session, world, mode, done
+):
+    @build_tool
+    async def slow() -> None:
+        result.cancel(mode)
+        await asyncio.sleep(0.5)
+        world.done.append("slow")
+
+    world.catalog.add(slow)
+    turn = [function_call("slow", {}, call_id="1"), function_call(*write("a"), call_id="2")]
+    result = SessionRunner(
+        agents.Agent("editor", model=ScriptedModel([turn])), session
+    ).run_streamed("Go.")
+    async for _ in result.stream_events():
+        pass
+    assert (world.done, world.watch.requests) == (done, [("Go.", "unknown")])
+
+
 @pytest.mark.parametrize("mode", ["async", "sync"])
 @pytest.mark.parametrize("outside", [True, False])
 async def test_langchains_own_review_holds_for_the_sessions_tools(session, world, mode, outside):
@@ -265,6 +349,73 @@ async def test_langchains_retry_of_the_model_goes_on_in_a_request(session, world
     host = LangChain(session, extra=[ModelRetryMiddleware(initial_delay=0, jitter=False)])
     await host.say("Go.", OSError("The model is down."), [write("a")])
     assert world.watch.requests[-1] == ("Go.", "success")
+
+
+@pytest.mark.parametrize("mode", ["async", "sync"])
+async def test_a_run_that_langchains_own_tool_ends_has_failed(session, world, mode):
+    def crash() -> str:
+        """Never work."""
+        raise OSError("The disk is full.")
+
+    with pytest.raises(OSError, match="full"):
+        await LangChain(session, mode=mode, own=[crash]).say("Go.", [("crash", {})])
+    assert world.watch.requests == [("Go.", "failed")]
+
+
+async def test_a_run_that_other_middleware_ends_leaves_nothing_waiting(session, world):
+    host = LangChain(session, extra=[ModelCallLimitMiddleware(run_limit=1)])
+    assert await host.say("Go.", [delete("a")]) == []
+    assert (world.done, session.pending()) == ([], [])
+
+
+THREAD = {"configurable": {"thread_id": "1"}}
+
+
+def two_deletes(*ids):
+    calls = [
+        {"name": "delete", "args": {"name": n}, "id": i} for n, i in zip("ab", ids, strict=True)
+    ]
+    return AIMessage("", tool_calls=calls)
+
+
+def langchain_agent(session, reply, **options):
+    replies = [reply, AIMessage("Done.")]
+    model = ChatModel(respond=lambda messages, tools: replies.pop(0))
+    return create_agent(model, middleware=[SessionMiddleware(session)], **options)
+
+
+async def approve_only_the_second(graph):
+    (pause,) = (await graph.ainvoke({"messages": ["Go."]}, THREAD))["__interrupt__"]
+    assert [each["args"]["name"] for each in pause.value["action_requests"]] == ["a", "b"]
+    await graph.ainvoke(
+        Command(resume={"decisions": [{"type": "reject"}, {"type": "approve"}]}), THREAD
+    )
+
+
+@pytest.mark.parametrize("id", ["same", "", None])
+async def test_calls_without_ids_of_their_own_are_decided_one_by_one(session, world, id):
+    agent = langchain_agent(session, two_deletes(id, id), checkpointer=InMemorySaver())
+    await approve_only_the_second(agent)
+    assert world.done == ["-b"]
+
+
+async def test_a_history_with_one_id_for_two_waiting_calls_is_refused(session, world):
+    agent = langchain_agent(
+        session, two_deletes("1", "2"), checkpointer=InMemorySaver(), interrupt_before=["tools"]
+    )
+    reply = (await agent.ainvoke({"messages": ["Go."]}, THREAD))["messages"][-1]
+    edited = two_deletes("1", "1").model_copy(update={"id": reply.id})
+    await agent.aupdate_state(THREAD, {"messages": [edited]})
+    with pytest.raises(ApprovalError, match="one id"):
+        await agent.ainvoke(None, THREAD)
+    assert world.done == []
+
+
+async def test_the_agent_can_be_a_node_of_a_larger_graph(session, world):
+    graph = StateGraph(MessagesState).add_edge(START, "editor")
+    graph.add_node("editor", langchain_agent(session, two_deletes("1", "2")))
+    await approve_only_the_second(graph.compile(checkpointer=InMemorySaver()))
+    assert world.done == ["-b"]
 
 
 async def test_langchains_streams_and_state_stay_plain_data(session):

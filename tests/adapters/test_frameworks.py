@@ -3,14 +3,17 @@
 import asyncio
 import contextvars
 import gc
+import threading
 import weakref
 from contextlib import contextmanager
 
 import pytest
 
-from agentkit import Extension, Session, build_tool
+from agentkit import Extension, Image, Session, ToolContext, ToolResult, build_tool
 from agentkit.errors import DefinitionError
+from agentkit.plan import PlanMode
 from agentkit.skills import Skills, read_log
+from agentkit.tools import ErrorKind
 from tests.adapters.frameworks import OpenAiAgents
 from tests.adapters.world import delete, write
 
@@ -36,6 +39,7 @@ async def test_a_found_tool_is_offered_at_the_next_step_under_a_legal_name(host)
     first, second, _ = host.steps
     assert second.tools[:-1] == first.tools
     assert second.tools[-1].startswith("sky_forecast_today_")
+    assert f"- {second.tools[-1]}: Forecast" in host.seen["c1"].text
     assert host.seen["c2"].text == "Rain in Oslo."
 
 
@@ -121,6 +125,14 @@ async def test_images_arrive_in_the_frameworks_form(host):
     assert host.seen["c1"] == ("A chart.", False, [b"\x89PNG chart"])
 
 
+async def test_an_error_says_that_its_images_are_left_out(host, world):
+    result = ToolResult("No button.", error=ErrorKind.FAILED, images=(Image(b"\x89PNG"),))
+    world.catalog.add(build_tool(lambda: result, name="click"))
+    await host.say("Go.", [("click", {})])
+    assert host.seen["c1"].text.endswith("No button.\n[Images are left out of an error.]")
+    assert host.seen["c1"][1:] == (True, [])
+
+
 async def test_a_hidden_tool_is_refused(host, world):
     world.options["only"] = ["read"]
     await host.say("Go.", [write("a")])
@@ -140,6 +152,36 @@ async def test_two_conversations_on_one_agent_share_nothing(host, world):
     await host.decide({})
     assert host.steps[-1].tools == loaded
     assert world.done == ["b", "-a"]
+
+
+async def test_conversations_at_the_same_time_keep_their_own_mode_and_skill(host, world, tmp_path):
+    users = ["ana", "bo", "cy", "di"]
+    for user in users:
+        (tmp_path / user).mkdir()
+        (tmp_path / user / "SKILL.md").write_text(f"---\nname: {user}\ndescription: Mine.\n---\n")
+    world.catalog.use(skills := Skills(tmp_path))
+    world.catalog.use(PlanMode(folder=tmp_path / "plans"))
+    meeting = threading.Barrier(len(users), timeout=60)
+    world.catalog.add(build_tool(lambda: meeting.wait(), name="meet", read_only=True))
+
+    async def talk(user):
+        mine = host.beside(user)
+        first = ("enter_plan_mode", {}) if user in ("bo", "di") else write(user)
+        turn = [("load_skill", {"name": user}), first, ("meet", {})]
+        if await mine.say(user, turn, [delete(user)]):
+            await mine.decide({})
+        return mine.seen["c4"].text
+
+    ana, bo, cy, di = await asyncio.gather(*map(talk, users))
+    assert (ana, cy) == ("Deleted ana.", "Deleted cy.")
+    assert ("plan mode" in bo, "plan mode" in di) == (True, True)
+    assert sorted(world.done) == ["-ana", "-cy", "ana", "cy"]
+    skills.flush()
+    for user in users:
+        runs = list(read_log(tmp_path / user))
+        steps = [step for run in runs for step in run.actual_execution]
+        assert {run.user_request for run in runs} == {user}
+        assert len(steps) == (3 if user in ("ana", "cy") else 2)
 
 
 async def test_a_factorys_sessions_are_let_go(kind, mode, world):
@@ -224,6 +266,21 @@ async def test_a_blocking_sessions_tools_run_on_its_own_loop(kind, world):
         assert host.seen["c1"].text == session.call("loop").text
 
 
+async def test_a_blocking_subagents_tools_run_on_the_hosts_loop(kind):
+    @build_tool
+    async def loop() -> str:
+        return str(id(asyncio.get_running_loop()))
+
+    @build_tool
+    def subagent(context: ToolContext) -> str:
+        with context.session.child().blocking() as child:
+            host = kind(child)
+            asyncio.run(host.say("Go.", [("loop", {})]))
+        return host.seen["c1"].text
+
+    assert (await Session([loop, subagent]).call("subagent")).text == await loop()
+
+
 async def test_cancelling_lets_a_block_tool_finish_and_starts_no_other(kind, world):
     started, go_on = asyncio.Event(), asyncio.Event()
 
@@ -239,7 +296,8 @@ async def test_cancelling_lets_a_block_tool_finish_and_starts_no_other(kind, wor
     task = asyncio.create_task(kind(session).say("Go.", [("slow", {}), write("a")]))
     await started.wait()
     task.cancel()
-    await asyncio.sleep(0.2)
+    await asyncio.wait([task], timeout=0.5)
+    assert not task.done()
     go_on.set()
     with pytest.raises(asyncio.CancelledError):
         await task

@@ -7,7 +7,7 @@ Calls that the framework holds back form a later part of the turn, with their sh
 
 import asyncio
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from itertools import takewhile
@@ -33,12 +33,17 @@ class _Seat:
 
 
 class Gathering:
-    """The calls of one model message. They may come from several threads and event loops."""
+    """The calls of one model message. They may come from several threads and event loops.
 
-    def __init__(self, run: Run, call_ids: Iterable[str] = (), *, parallel: bool = True) -> None:
+    Args:
+        size: How many calls share the budget, if that is known before they are expected.
+    """
+
+    def __init__(self, run: Run, *, size: int = 0, parallel: bool = True) -> None:
         self._run = run
-        self._seats = [_Seat(call_id) for call_id in call_ids]
-        self._size = len(self._seats)
+        self._seats: list[_Seat] = []
+        self._size = size
+        self._expected = 0
         self._for_later = _FOR_LATER if parallel else 0
         self._parked: list[Parked] = []
         self._lock = threading.Lock()
@@ -51,7 +56,7 @@ class Gathering:
     def expect(self, call_id: str) -> None:
         with self._lock:
             self._seats.append(_Seat(call_id))
-            self._size += 1
+            self._expected += 1
 
     @contextmanager
     def passing(self, call_id: str) -> Iterator[None]:
@@ -107,7 +112,7 @@ class Gathering:
         text = "The turn was stopped. The call may have run, so check before you retry."
         results = [ToolResult(text, error=ErrorKind.INTERRUPTED, call_id=s.call_id) for s in here]
         try:
-            portion = len(here) / max(self._size, len(here))
+            portion = len(here) / max(self._size, self._expected, len(here))
             results = await self._run.settle(asked, self._parked, portion)
         finally:
             for seat, result in zip(here, results, strict=True):
@@ -122,6 +127,6 @@ class Gathering:
         changed.set_result(None)
 
 
-async def _happens(event: Future[None], seconds: float | None) -> bool:
+async def _happens(event: Future[None], seconds: float) -> bool:
     await asyncio.wait([asyncio.wrap_future(event)], timeout=seconds)
     return event.done()

@@ -1,5 +1,6 @@
 """Calls, results and decisions in LangChain's forms."""
 
+import os
 from collections.abc import Callable, Container, Sequence
 from typing import Annotated, Any
 
@@ -21,6 +22,7 @@ with needs_extra("langchain"):
         SystemMessage,
         ToolMessage,
     )
+    from langchain_core.messages.tool import tool_call
     from langgraph.types import interrupt
     from pydantic import AfterValidator
 
@@ -40,23 +42,21 @@ def with_instructions(system: SystemMessage | None, text: str) -> SystemMessage 
     return system.model_copy(update={"content": [*system.content, {"type": "text", "text": text}]})
 
 
-def with_malformed_calls(response: Any, is_ours: Callable[[str], bool]) -> Any:
-    """Make calls of those whose arguments are not JSON. Left alone, they would end the run."""
-    for message in response.result:
-        if isinstance(message, AIMessage):
-            for call in message.invalid_tool_calls[:]:
-                if call["id"] and call["name"] and is_ours(call["name"]):
-                    message.invalid_tool_calls.remove(call)
-                    arguments = as_mapping(call["args"])
-                    message.tool_calls.append(
-                        {
-                            "type": "tool_call",
-                            "id": call["id"],
-                            "name": call["name"],
-                            "args": arguments,
-                        }
-                    )
-    return response
+def repair_calls(message: AIMessage, is_ours: Callable[[str], bool]) -> None:
+    """Make calls of those whose arguments are not JSON, and give each call an id of its own.
+
+    Left alone, the first would end the run. And results and decisions find their call by its id.
+    """
+    for bad in message.invalid_tool_calls[:]:
+        if bad["name"] and is_ours(bad["name"]):
+            message.invalid_tool_calls.remove(bad)
+            arguments = as_mapping(bad["args"])
+            message.tool_calls.append(tool_call(name=bad["name"], args=arguments, id=bad["id"]))
+    taken = set()
+    for call in message.tool_calls:
+        if not call["id"] or call["id"] in taken:
+            call["id"] = f"call_{os.urandom(12).hex()}"
+        taken.add(call["id"])
 
 
 def answered(history: Sequence[BaseMessage]) -> list[str]:
@@ -86,7 +86,7 @@ def _last_turn(history: Sequence[BaseMessage]) -> tuple[list[Any], Sequence[Base
 
 
 def from_result(name: str, result: ToolResult) -> ToolMessage:
-    text, images = legal_content(result.replace(images=()) if result.is_error else result)
+    text, images = legal_content(result)
     blocks = [{"type": "image", "mime_type": kind, "base64": data} for kind, data in images]
     return ToolMessage(
         [{"type": "text", "text": text}, *blocks] if blocks else text,

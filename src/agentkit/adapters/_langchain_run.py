@@ -94,9 +94,10 @@ class GraphRun(dict[str, Any]):
         with self._lock:
             if self._gathering is None or self._gathering[0] != step:
                 run.others |= {tool.name for tool in runtime.tools}
-                ids = messages.unanswered(request.state["messages"], run.others)
                 parallel = runtime.config.get("max_concurrency") != 1
-                self._gathering = step, Gathering(run, ids, parallel=parallel)
+                self._gathering = step, Gathering(run, parallel=parallel)
+                for call_id in messages.unanswered(request.state["messages"], run.others):
+                    self._gathering[1].expect(call_id)
             gathering = self._gathering[1]
         with gathering.passing(request.tool_call["id"]):
             yield gathering

@@ -5,6 +5,7 @@ So the first such question runs the whole turn, and the invocations only collect
 """
 
 import asyncio
+from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 from agentkit._extras import needs_extra
 from agentkit.adapters._legal import marked_content
 from agentkit.adapters._provider import field
-from agentkit.adapters._run import NOT_WAITING, Asked, Run, Source
+from agentkit.adapters._run import NOT_WAITING, Asked, Outcome, Run, Source
 from agentkit.errors import ApprovalError
 from agentkit.session import Decision
 from agentkit.session._approvals import Parked
@@ -26,6 +27,8 @@ with needs_extra("openai-agents"):
         Handoff,
         ModelResponse,
         RunContextWrapper,
+        RunResult,
+        RunResultStreaming,
         RunState,
         Tool,
         ToolApprovalItem,
@@ -38,7 +41,7 @@ class AgentsRun:
     """The session is opened when the SDK first asks for tools, as only then is there a context."""
 
     def __init__(self, source: Source[RunContextWrapper[Any]], input: Any) -> None:
-        self.paused = False
+        self.result: RunResult | RunResultStreaming | None = None
         self.loop: asyncio.AbstractEventLoop | None = None
         self._source = source
         self._input = input
@@ -66,11 +69,17 @@ class AgentsRun:
         await self.end(None)
 
     async def end(self, error: BaseException | None) -> None:
-        if self._run is not None:
-            failed = isinstance(error, Exception)
-            await self._run.end(
-                "failed" if failed else "unknown" if error or self.paused else "success"
-            )
+        if self._run is None:
+            return
+        outcome: Outcome = "failed" if isinstance(error, Exception) else "unknown"
+        try:
+            # The SDK does not wait for the calls that it cancels, and a "block" tool runs on.
+            async with self._lock:
+                if self.result and self.result.final_output is not None:
+                    outcome = "success"
+                    await self._run.move_on(self._calls)
+        finally:
+            await self._run.end(outcome)
 
     def close(self) -> None:
         if self._run is not None:
@@ -82,7 +91,10 @@ class AgentsRun:
     async def tools(
         self, context: RunContextWrapper[Any], agent: Agent[Any], own: list[Tool]
     ) -> list[Tool]:
-        others = {tool.name for tool in own}
+        others = {tool.name for tool in own} | {
+            each.tool_name if isinstance(each, Handoff) else Handoff.default_tool_name(each)
+            for each in agent.handoffs
+        }
         if self._run is None:
             self.loop = asyncio.get_running_loop()
             self._run = await self._source.open(context)
@@ -108,21 +120,15 @@ class AgentsRun:
             for each in definitions
         ]
 
-    async def before_model(self, items: list[Any]) -> None:
-        await self.run.move_on(field(item, "call_id") for item in items)
+    async def before_model(self, context: RunContextWrapper[Any], items: list[Any]) -> None:
+        await self.run.move_on(_call_ids(items))
+        self._earlier.update(_call_ids(items) - _call_ids(context.turn_input))  # before a pause too
 
     async def after_model(
         self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse
     ) -> None:
-        handoffs = {
-            each.tool_name if isinstance(each, Handoff) else Handoff.default_tool_name(each)
-            for each in agent.handoffs
-        }
-        theirs = self.run.others | handoffs
-        calls = self._expect(
-            [item for item in response.output if field(item, "name") not in theirs]
-        )
-        for item in calls:
+        ours = [item for item in response.output if field(item, "name") not in self.run.others]
+        for item in self._expect(ours):
             if item.name not in self._listed:
                 self._cannot_pause.add(item.call_id)
             elif not _is_object(item.arguments):
@@ -179,7 +185,7 @@ class AgentsRun:
             return result
         self.run.withdraw([call_id])
         await self.run.save()
-        name = self._calls[call_id].name
+        name = self.run.legal_name(self._calls[call_id].name)
         return result.replace(
             text=f"{name} has not run, because it or an earlier call needs approval. "
             "To ask for that, call it again, with a JSON object as its arguments."
@@ -226,6 +232,10 @@ class AgentsRun:
                 self.run.withdraw([call.id for call in rest])
                 asked = [Asked(first, Decision(True)), *map(Asked, rest)]
         return results
+
+
+def _call_ids(items: list[Any]) -> Counter[str]:
+    return Counter(field(item, "call_id") for item in items)
 
 
 def _is_object(arguments: str) -> bool:

@@ -14,7 +14,7 @@ import attrs
 
 from agentkit._names import nearest
 from agentkit.adapters._legal import legal_text
-from agentkit.adapters._provider import Offer
+from agentkit.adapters._provider import SEARCH, Offer
 from agentkit.adapters._schema import Json, object_schema
 from agentkit.errors import ApprovalError, DefinitionError
 from agentkit.session import BlockingSession, Decision, Session
@@ -98,7 +98,7 @@ class Run:
     ) -> None:
         self.session = session._session if isinstance(session, BlockingSession) else session
         self.others: set[str] = set()
-        self._portal = session._portal if isinstance(session, BlockingSession) else None
+        self._blocking = session if isinstance(session, BlockingSession) else None
         self._save = save
         self._saved: dict[str, Any] | None = None
         self._adapters_requests = requests
@@ -163,6 +163,10 @@ class Run:
     def instructions(self) -> str:
         return legal_text(self.session.instructions())
 
+    def legal_name(self, name: str) -> str:
+        """The name under which the model is offered a tool."""
+        return Offer.of(self.session).names.get(name, name)
+
     def waiting(self) -> dict[str, Parked]:
         """The calls that wait for approval or behind it, by id."""
         caller = self.session.caller.id
@@ -173,7 +177,7 @@ class Run:
         return self.session._pending.withdraw(call_ids, self.session.caller)
 
     async def move_on(self, call_ids: Iterable[str]) -> None:
-        """Reject what still waits of these calls, as the model is about to go on without them.
+        """Reject what still waits of these calls, as the run goes on or ends without them.
 
         A framework answers a rejected call by itself, so this is how the session hears of it.
         """
@@ -192,7 +196,8 @@ class Run:
         """
         if not asked:
             return []
-        real = {legal: name for name, legal in Offer.of(self.session).names.items()}
+        names = Offer.of(self.session).names
+        real = {legal: name for name, legal in names.items()}
         calls = [each.call.replace(name=real.get(each.call.name, each.call.name)) for each in asked]
         decisions = [each.decision and as_decision(each.decision) for each in asked]
         taken = await self._take([each.call.id for each in asked if each.decision])
@@ -206,7 +211,7 @@ class Run:
         finally:
             await self.save()
         return [
-            self._suggest(call, next(results)) if parked else _rejected(call, decision)
+            self._reword(call, next(results), names) if parked else _rejected(call, decision)
             for call, decision, parked in zip(calls, decisions, ready, strict=True)
         ]
 
@@ -238,15 +243,23 @@ class Run:
         self, work: Callable[[], Awaitable[list[ToolResult]]]
     ) -> list[ToolResult]:
         """A blocking session's tools run on its loop, where the host's connections live."""
-        if self._portal is None:
+        if self._blocking is None:
             return await work()
-        return await asyncio.wrap_future(self._portal.start_task_soon(work))
+        if self._blocking._portal is None:  # a subagent's, made inside a tool
+            return await asyncio.to_thread(self._blocking._wait, work)
+        return await asyncio.wrap_future(self._blocking._portal.start_task_soon(work))
 
-    def _suggest(self, call: ToolCall, result: ToolResult) -> ToolResult:
-        """The session does not know the framework's own tools, and the slip may be one of them."""
+    def _reword(self, call: ToolCall, result: ToolResult, names: dict[str, str]) -> ToolResult:
+        """Add what the session does not know: the framework's own tools, names and errors."""
+        text = result.text
         if result.error is ErrorKind.UNKNOWN_TOOL and (own := nearest(call.name, self.others)):
-            return result.replace(text=f"{result.text} You also have {' and '.join(own)}.")
-        return result
+            text = f"{text} You also have {' and '.join(own)}."
+        elif call.name == SEARCH and isinstance(result.value, list):
+            for name in result.value:
+                text = text.replace(f"\n- {name}: ", f"\n- {names.get(name, name)}: ")
+        if result.is_error and result.images:
+            return result.replace(text=f"{text}\n[Images are left out of an error.]", images=())
+        return result.replace(text=text)
 
 
 def _decided(parked: Parked, call: ToolCall, decision: Decision) -> Parked | None:

@@ -22,7 +22,7 @@ from agentkit.tools import ToolCall
 with needs_extra("langchain"):
     from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, hook_config
     from langchain.agents.middleware.types import PrivateStateAttr, ToolCallRequest
-    from langchain_core.messages import RemoveMessage, ToolMessage
+    from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
     from langchain_core.tools import BaseTool
     from langgraph.runtime import Runtime
     from langgraph.typing import ContextT
@@ -83,6 +83,7 @@ class SessionMiddleware(AgentMiddleware[_State, ContextT, Any]):
             # Another call of the turn may have ended the run, with this one still waiting.
             if update := _pause(run, state):
                 return update
+            await run.move_on(messages.answered(state["messages"]))
             state["agentkit_run"].finish()
             return None
 
@@ -95,8 +96,6 @@ class SessionMiddleware(AgentMiddleware[_State, ContextT, Any]):
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[Any], Awaitable[Any]]
     ) -> Any:
-        if request.tool is not None:
-            return await handler(request)
         async with self._running(request.state) as run:
             with _routed(run, request) as routed:
                 return await handler(routed)
@@ -116,8 +115,6 @@ class SessionMiddleware(AgentMiddleware[_State, ContextT, Any]):
             return _repaired(run, request, handler(_offer(run, request)))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[Any], Any]) -> Any:
-        if request.tool is not None:
-            return handler(request)
         with self._running_sync(request.state) as run, _routed(run, request) as routed:
             return handler(routed)
 
@@ -138,7 +135,10 @@ def _repaired(run: Run, request: ModelRequest[Any], response: Any) -> Any:
         # The tools for structured output are in no list that middleware sees.
         return name in Offer.of(run.session).names.values()
 
-    return messages.with_malformed_calls(response, is_ours)
+    for message in response.result:
+        if isinstance(message, AIMessage):
+            messages.repair_calls(message, is_ours)
+    return response
 
 
 def _pause(run: Run, state: _State) -> Update:
@@ -146,6 +146,8 @@ def _pause(run: Run, state: _State) -> Update:
     held = messages.held(state["messages"])
     if not held:
         return None
+    if len({message.tool_call_id for message in held}) < len(held):
+        raise ApprovalError("Two waiting calls have one id, so no decision could tell them apart.")
     waiting = run.waiting()
     for message in held:
         if message.tool_call_id not in waiting:
@@ -161,6 +163,9 @@ def _pause(run: Run, state: _State) -> Update:
 @contextmanager
 def _routed(run: Run, request: ToolCallRequest) -> Iterator[ToolCallRequest]:
     """The request with a tool that reaches the session, so that later middleware sees it too."""
+    if request.tool is not None:  # the agent's own
+        yield request
+        return
     name, call_id = request.tool_call["name"], request.tool_call["id"] or ""
     decided = (request.state.get("agentkit_decisions") or {}).get("calls", {}).get(call_id)
     decision = None if decided is None else Decision(**decided)

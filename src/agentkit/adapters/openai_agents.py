@@ -67,8 +67,7 @@ class SessionRunner(Generic[Context]):
         token = self._current.set(run)
         try:
             async with run.ending():
-                result = await Runner.run(input=input, **options)
-                run.paused = bool(result.interruptions)
+                result = run.result = await Runner.run(input=input, **options)
                 return result
         finally:
             self._current.reset(token)
@@ -79,8 +78,7 @@ class SessionRunner(Generic[Context]):
         token = self._current.set(run)
         failure = None
         try:
-            result = Runner.run_sync(input=input, **options)
-            run.paused = bool(result.interruptions)
+            result = run.result = Runner.run_sync(input=input, **options)
             return result
         except BaseException as error:
             failure = error
@@ -103,7 +101,7 @@ class SessionRunner(Generic[Context]):
         async def finish() -> None:
             async with run.ending():
                 await loop_task
-                run.paused = bool(result.interruptions)
+                run.result = result
 
         def tidy(_: object) -> None:
             # A task that is cancelled before it starts never reaches its `await`.
@@ -158,7 +156,7 @@ def _with_session(agent: Agent[Context], current: ContextVar[AgentsRun]) -> Agen
     vars(hooks).update({name: getattr(own, name) for name in dir(own) if name.startswith("on_")})
 
     async def on_llm_start(context: Any, agent: Any, prompt: Any, items: list[Any]) -> None:
-        await current.get().before_model(items)
+        await current.get().before_model(context, items)
         await own.on_llm_start(context, agent, prompt, items)
 
     async def on_llm_end(context: Any, agent: Any, response: ModelResponse) -> None:
@@ -166,6 +164,7 @@ def _with_session(agent: Agent[Context], current: ContextVar[AgentsRun]) -> Agen
         await own.on_llm_end(context, agent, response)
 
     hooks.on_llm_start, hooks.on_llm_end = on_llm_start, on_llm_end
-    copy = agent.clone(hooks=hooks)
-    copy.__class__ = WithSession
+    # Not through `__init__`: only `clone` keeps apart the model settings that nobody chose.
+    copy = object.__new__(WithSession)
+    vars(copy).update(vars(agent.clone(hooks=hooks)))
     return copy

@@ -1,6 +1,7 @@
 """A session inside Pydantic AI: `Agent(model, capabilities=[SessionCapability(session)])`."""
 
 from base64 import b64decode
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 from agentkit._extras import needs_extra
@@ -27,6 +28,7 @@ with needs_extra("pydantic-ai"):
         BinaryContent,
         CallToolsNode,
         DeferredToolRequests,
+        ModelMessage,
         ModelRequestNode,
         ModelResponse,
         RunContext,
@@ -90,7 +92,9 @@ class _InRun(SessionCapability[Any]):
         outcome: Outcome = "unknown"
         try:
             result: AgentRunResult[Any] = await handler()
-            outcome = "unknown" if isinstance(result.output, DeferredToolRequests) else "success"
+            if not isinstance(result.output, DeferredToolRequests):
+                outcome = "success"
+                await self._run.move_on(_call_ids(result.all_messages()))
             return result
         except Exception:
             outcome = "failed"
@@ -102,14 +106,13 @@ class _InRun(SessionCapability[Any]):
         if isinstance(node, CallToolsNode):
             await self._toolset.admit(ctx, node.model_response)
         elif isinstance(node, ModelRequestNode):
-            replies = [each for each in ctx.messages if isinstance(each, ModelResponse)]
-            await self._run.move_on(c.tool_call_id for each in replies for c in each.tool_calls)
+            await self._run.move_on(_call_ids(ctx.messages))
         return node
 
     async def wrap_tool_validate(
         self, ctx: RunContext[Any], *, call: ToolCallPart, args: Any, handler: Any, **_: Any
     ) -> Any:
-        # Calls are validated in the model's order, all before the first one starts.
+        # Calls are validated in the model's order, each part of a turn before that part starts.
         validated = await handler(args)
         self._toolset.expect(ctx, call)
         return validated
@@ -161,12 +164,12 @@ class _Toolset(AbstractToolset[Any]):
 
     async def admit(self, ctx: RunContext[Any], response: ModelResponse) -> None:
         """For this step, take every name that nobody offered: deferred, hidden or mistaken."""
-        self.gathering = Gathering(self._run)
         manager = ctx.tool_manager
         if manager is None or manager.tools is None:
             return
         self._run.others = manager.tools.keys() - self._names
-        unlisted = {call.tool_name for call in response.tool_calls} - manager.tools.keys()
+        calls = response.tool_calls
+        unlisted = {call.tool_name for call in calls} - manager.tools.keys()
         if unlisted:
             listed = self._names | {each["name"] for each in self._run.definitions()}
             self._unlisted = list(unlisted - listed)
@@ -177,13 +180,17 @@ class _Toolset(AbstractToolset[Any]):
                 self._unlisted = []
             self._names |= listed
             manager.tools |= {name: tools[name] for name in unlisted & tools.keys()}
+        self._gather(ctx, sum(call.tool_name not in self._run.others for call in calls))
 
     def expect(self, ctx: RunContext[Any], call: ToolCallPart) -> None:
         if call.tool_name in self._names:
-            if self.gathering.is_over:
-                mode = ctx.tool_manager and ctx.tool_manager.get_parallel_execution_mode()
-                self.gathering = Gathering(self._run, parallel=mode != "sequential")
+            if ctx.tool_call_approved and self.gathering.is_over:
+                self._gather(ctx)  # Resumed calls are a turn of their own.
             self.gathering.expect(call.tool_call_id)
+
+    def _gather(self, ctx: RunContext[Any], size: int = 0) -> None:
+        mode = ctx.tool_manager and ctx.tool_manager.get_parallel_execution_mode()
+        self.gathering = Gathering(self._run, size=size, parallel=mode != "sequential")
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
@@ -216,6 +223,11 @@ class _Unchecked:
         return as_mapping(input)
 
     validate_python = validate_json
+
+
+def _call_ids(history: Sequence[ModelMessage]) -> Iterator[str]:
+    replies = (message for message in history if isinstance(message, ModelResponse))
+    return (call.tool_call_id for reply in replies for call in reply.tool_calls)
 
 
 def _request_text(ctx: RunContext[Any]) -> str:
