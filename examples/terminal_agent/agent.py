@@ -8,7 +8,6 @@ import argparse
 import json
 import os
 import re
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -113,8 +112,8 @@ def work(session: BlockingSession, role: str, history: list) -> str | None:
 
 
 def show(text: str) -> None:
-    """Print a model's text without the control characters that would drive the terminal."""
-    print(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text), flush=True)
+    """Print a model's text without the characters that would drive the terminal, or not encode."""
+    print(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "\ufffd", text), flush=True)
 
 
 def ask(question: str) -> Decision:
@@ -148,7 +147,7 @@ def learn(skills: Skills) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("project", type=Path, help="the folder that the agent works in")
-    parser.add_argument("--model", default="claude-sonnet-4-5")
+    parser.add_argument("--model", default="claude-sonnet-5-5")
     options = parser.parse_args()
     if not options.project.is_dir():
         parser.error(f"{options.project} is not a folder")
@@ -157,9 +156,7 @@ def main() -> None:
 
     host = Host(options.project.resolve(), anthropic.Anthropic(), options.model)
     own = host.root / OWN_FOLDER
-    if not (own / "skills").exists():  # Each project teaches its own copy.
-        shutil.copytree(Path(__file__).with_name("skills"), own / "skills")
-    skills = Skills(own / "skills")
+    skills = Skills(Path(__file__).with_name("skills"), evolution_root=own / "skills")
     plan_mode = PlanMode(start=True, folder=own / "plans")
     history: list = []
 

@@ -31,7 +31,7 @@ from agentkit import Caller, Catalog, Session, ToolContext, ToolError, build_too
 from agentkit.adapters.pydantic_ai import SessionCapability
 
 DATABASE = os.environ.get("DESK_DATABASE", "desk.db")
-MODEL = os.environ.get("DESK_MODEL", "anthropic:claude-sonnet-4-5")
+MODEL = os.environ.get("DESK_MODEL", "anthropic:claude-sonnet-5-5")
 TOKENS: dict[str, str] = json.loads(os.environ.get("DESK_TOKENS", "{}"))  # user: bearer token
 
 RUN_SECONDS = 300

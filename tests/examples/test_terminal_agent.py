@@ -47,7 +47,7 @@ def test_it_researches_plans_and_then_writes(type_in, anthropic_model, project):
         [("exit_plan_mode", {"plan": "Rewrite everything."})],
         [("exit_plan_mode", {"plan": "Add one line."})],
         [("task_claim", {}), write, ("task_update", {"id": 1, "status": "completed"})],
-        "Done.\x1b[2J",
+        "Done.\x1b[2J\ud83d",
     ]
     output = type_in("Note the speed-up.", "Too much.", "y", "y", "/tasks")
 
@@ -70,6 +70,7 @@ def test_it_researches_plans_and_then_writes(type_in, anthropic_model, project):
 
 
 def test_its_skill_learns_to_look_for_the_changelog_first(type_in, anthropic_model):
+    shipped = sorted(AGENT.with_name("skills").rglob("*"))
     load = [("load_skill", {"name": "changelog"})]
     wrong, right = ([("read_file", {"path": path})] for path in ("CHANGELOG.md", "docs/changes.md"))
     look = [("list_files", {"folder": "docs"})]
@@ -83,6 +84,7 @@ def test_its_skill_learns_to_look_for_the_changelog_first(type_in, anthropic_mod
     (after,) = results(anthropic_model.requests[-1])
     assert all("Adding to the changelog" in text for text in (before, after))
     assert ("list_files" in before, "list_files" in after) == (False, True)
+    assert sorted(AGENT.with_name("skills").rglob("*")) == shipped
 
 
 def test_it_goes_on_after_the_model_fails(type_in, anthropic_model):

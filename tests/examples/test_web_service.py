@@ -50,7 +50,6 @@ class Worker:
 def start(anthropic_model, tmp_path):
     settings = {
         "DESK_DATABASE": str(tmp_path / "desk.db"),
-        "DESK_MODEL": "anthropic:claude-sonnet-4-5",
         "DESK_TOKENS": json.dumps({"ana": "a", "bo": "b"}),
     }
     workers = []
