@@ -25,6 +25,26 @@ def test_every_way_of_saving_reads_the_same(encoding, newline):
 
 
 @pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("a:\t\tx\ty\t# why\n\t\n\t# more\n", "x\ty"),
+        ("a:\t\n-\t!!str\t1\t\n-\t[2,\t3]\t", ["1", [2, 3]]),
+        ('a: "x\ty\\\tz"\t', "x\ty\tz"),
+        ("a: |\t# why\n  x\ty\n  \t# z\n", "x\ty\n\t# z\n"),
+        ("a: x\u2028y\x85z # why\u2029b: 1", "x\u2028y\x85z"),
+        ("a\xa0: Note:\xa0x\xa0y\xa0", "Note:\xa0x\xa0y"),
+        ("a: '\xa0x\xa0'", "\xa0x\xa0"),
+    ],
+)
+def test_tabs_separate_and_odd_spaces_within_a_value_stay(text, value):
+    assert load_yaml(text, "f") == {"a": value}
+
+
+def test_punctuation_in_a_long_text_is_not_taken_for_items():
+    assert load_yaml("a: x" + ",x" * 60_000, "f") == {"a": "x" + ",x" * 60_000}
+
+
+@pytest.mark.parametrize(
     ("data", "line", "problem"),
     [
         ("a: 1\na: 2", 11, "duplicate of the one on line 10"),
@@ -33,6 +53,18 @@ def test_every_way_of_saving_reads_the_same(encoding, newline):
         ("a: 1\nb: Use for: reviews", 11, "quote a value"),
         ("a: 1\n---\nb: 2", 11, "second document"),
         ("a: 1\nb: café".encode("cp1252"), 11, "Save it as UTF-8"),
+        ("a:\n\tb: 1", 11, "Indent with spaces"),
+        ("```yaml\na: 1\n```", 10, "Markdown code fence"),
+        ("a:\xa01\nb: 2", 10, "no-break space"),
+        ("a:\n\xa0\xa0b: 1", 11, "no-break space"),
+        ("a:\n  b:\xa01", 11, "no-break space"),
+        ("a:\n  -\xa0x", 11, "no-break space"),
+        ("a:\n- x\n  \xa0\xa0- y", 12, "no-break space"),
+        ("a: [x,\xa0y]", 10, "no-break space"),
+        ("a: x\xa0# why", 10, "no-break space"),
+        ("a: x\n \xa0b: 1", 11, "no-break space"),
+        ("a: 1\n\u200bb: 2", 11, "zero width space"),
+        pytest.param("[" + "1," * 400_000 + "]", None, "50,000 keys and items", id="items"),
         pytest.param(BOMB, 15, "100,000 values", id="bomb"),
         pytest.param(TOWER, 73, "nested", id="tower"),
         pytest.param("[" * 500_000, 10, "nested", id="brackets"),

@@ -1,26 +1,12 @@
-"""Reads YAML as JSON-like data, within limits.
+"""Builds values from the parser's events, so that a limit stops the reading where it is passed."""
 
-Values are built from the parser's events, so that a limit stops the reading where it is passed.
-Keys are always text. A plain value is null, a boolean or a number only in YAML 1.2's own spelling,
-and only if JSON can hold it; a number with a leading zero stays text.
-"""
-
-import json
 import math
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import attrs
+from agentkit._yaml._node import MAX_DEPTH, MAX_TEXT, MAX_VALUES, TOO_DEEP, Node, YamlError
 
-from agentkit.errors import AgentKitError
-
-MAX_BYTES = 1 << 20
-MAX_DEPTH = 64
-MAX_VALUES = 100_000  # with every alias written out
-MAX_TEXT = 8 * MAX_BYTES  # likewise
-
-_TOO_DEEP = f"Values are nested more than {MAX_DEPTH} deep."
 _CORE = "tag:yaml.org,2002:"
 _WORDS = {
     spelling: value
@@ -30,125 +16,9 @@ _WORDS = {
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,99})|0x[0-9a-fA-F]{1,99}|0o[0-7]{1,99}")
 _FLOAT = re.compile(r"[-+]?((0|[1-9][0-9]{0,99})(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _TYPES = {"null": (type(None),), "bool": (bool,), "int": (int,), "float": (int, float)}
-_REMEDIES = {
-    "mapping values are not allowed": "Check the indentation, and quote a value that holds ': '",
-    "found character '\\t'": "Use spaces, not tabs",
-    "that cannot start any token": "Put the value in quotes",
-    "escape": "Put a value with backslashes in single quotes",
-    "expected ',' or": "Close the bracket, and quote a value that holds any of {}[],",
-    "expected <block end>": "Check the indentation and the quotes",
-    "while scanning a quoted scalar": "Close the quote",
-}
 
 
-class YamlError(AgentKitError):
-    """Text is not YAML that can be read. `line` is `None` if the fault is the whole text's."""
-
-    def __init__(self, source: str, line: int | None, problem: str) -> None:
-        super().__init__(source, line, problem)
-        self.source = source
-        self.line = line
-        self.problem = problem
-
-    def __str__(self) -> str:
-        where = self.source if self.line is None else f"{self.source}, line {self.line}"
-        return f"{where}: {self.problem}"
-
-
-@attrs.define(eq=False)
-class Node:
-    """A value and its place in the text. The values of aliases are shared, not copied.
-
-    Attributes:
-        value: A scalar, a list of nodes, or a dict of nodes.
-        start: The offset of its first character.
-        end: The offset after its last.
-        style: `block`, `flow`, `alias`, or for a scalar its quote, `|`, `>` or nothing.
-        keys: The nodes of the keys that the mapping itself spells out, so not those from `<<`.
-    """
-
-    value: Any
-    line: int
-    start: int
-    end: int
-    style: str = ""
-    keys: dict[str, "Node"] = attrs.field(factory=dict)
-
-    def plain(self) -> Any:
-        """The value as dicts, lists and scalars that share nothing."""
-        if isinstance(self.value, dict):
-            return {key: node.plain() for key, node in self.value.items()}
-        if isinstance(self.value, list):
-            return [node.plain() for node in self.value]
-        return self.value
-
-
-def load_yaml(data: bytes | str, source: str, *, first_line: int = 1) -> Any:
-    """The one document in `data`, or `None` if there is none.
-
-    Args:
-        data: Text, or bytes in UTF-8, UTF-16 or UTF-32.
-        source: What errors call the text, such as its file's path.
-        first_line: The number of the text's first line in that file.
-
-    Raises:
-        YamlError: If the text is not YAML, is not JSON-like, or is past a limit.
-    """
-    return parse_yaml(decode(data, source, first_line), source, first_line=first_line).plain()
-
-
-def decode(data: bytes | str, source: str, first_line: int = 1) -> str:
-    """`data` as text without a byte-order mark, if it is within the size limit."""
-    if len(data) > MAX_BYTES:
-        raise YamlError(source, None, f"It is larger than the limit of {MAX_BYTES >> 20} MiB.")
-    if isinstance(data, str):
-        return data.removeprefix("\ufeff")
-    try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        line = first_line + data.count(b"\n", 0, error.start)
-        problem = f"The text is not valid {error.encoding.upper()}. Save it as UTF-8."
-        raise YamlError(source, line, problem) from None
-
-
-def parse_yaml(
-    text: str, source: str, *, first_line: int = 1, tags: Mapping[str, object] | None = None
-) -> Node:
-    """As `load_yaml`, with places. Each of `tags` is allowed alone, and stands for its value."""
-    from ruamel.yaml import YAML
-    from ruamel.yaml.error import MarkedYAMLError
-    from ruamel.yaml.reader import ReaderError
-    from ruamel.yaml.scanner import Scanner
-
-    class ShallowScanner(Scanner):
-        # The scanner runs up to a thousand brackets ahead of the events, in quadratic time.
-        def fetch_flow_collection_start(self, *arguments: Any, **options: Any) -> None:
-            if self.flow_level > MAX_DEPTH:
-                raise YamlError(source, first_line + self.reader.line, _TOO_DEEP)
-            super().fetch_flow_collection_start(*arguments, **options)
-
-    yaml = YAML(typ="safe", pure=True)
-    yaml.Scanner = ShallowScanner
-    # Errors are raised from None, as the parser's own quote the line, which may hold a secret.
-    try:
-        return _Builder(yaml.parse(text), source, first_line, tags or {}).document()
-    except MarkedYAMLError as error:
-        said = ", ".join(part for part in (error.context, error.problem) if part)
-        remedy = next((f" {fix}." for sign, fix in _REMEDIES.items() if sign in said), "")
-        unclosed = "simple key" in said or "end of stream" in said or "stream end" in said
-        mark = (unclosed and error.context_mark) or error.problem_mark or error.context_mark
-        problem = f"This is not valid YAML: {said}.{remedy}"
-        raise YamlError(source, first_line + mark.line, problem) from None
-    except ReaderError as error:
-        line = first_line + text.count("\n", 0, error.position)
-        problem = f"The character U+{error.character:04X} is not allowed in YAML. Remove it."
-        raise YamlError(source, line, problem) from None
-    except (AssertionError, ValueError, OverflowError):  # as in `%YAML 1.9` and "\UFFFFFFFF"
-        problem = "This is not valid YAML: a directive or an escape is out of range."
-        raise YamlError(source, None, problem) from None
-
-
-class _Builder:
+class Builder:
     def __init__(
         self, events: Iterator[Any], source: str, first_line: int, tags: Mapping[str, object]
     ) -> None:
@@ -260,7 +130,7 @@ class _Builder:
         self._text += text
         self._deepest = max(self._deepest, depth)
         if depth > MAX_DEPTH:
-            raise self._error(event, _TOO_DEEP)
+            raise self._error(event, TOO_DEEP)
         if self._values > MAX_VALUES or self._text > MAX_TEXT:
             raise self._error(
                 event,

@@ -1,0 +1,57 @@
+"""What reading gives: a value with its place, or an error. And the limits."""
+
+from typing import Any
+
+import attrs
+
+from agentkit.errors import AgentKitError
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 64
+MAX_VALUES = 100_000  # with every alias written out
+MAX_TEXT = 8 * MAX_BYTES  # likewise
+MAX_ITEMS = MAX_VALUES // 2  # keys and items, as the punctuation suggests
+
+TOO_DEEP = f"Values are nested more than {MAX_DEPTH} deep."
+
+
+class YamlError(AgentKitError):
+    """Text is not YAML that can be read. `line` is `None` if the fault is the whole text's."""
+
+    def __init__(self, source: str, line: int | None, problem: str) -> None:
+        super().__init__(source, line, problem)
+        self.source = source
+        self.line = line
+        self.problem = problem
+
+    def __str__(self) -> str:
+        where = self.source if self.line is None else f"{self.source}, line {self.line}"
+        return f"{where}: {self.problem}"
+
+
+@attrs.define(eq=False)
+class Node:
+    """A value and its place in the text. The values of aliases are shared, not copied.
+
+    Attributes:
+        value: A scalar, a list of nodes, or a dict of nodes.
+        start: The offset of its first character.
+        end: The offset after its last.
+        style: `block`, `flow`, `alias`, or for a scalar its quote, `|`, `>` or nothing.
+        keys: The nodes of the keys that the mapping itself spells out, so not those from `<<`.
+    """
+
+    value: Any
+    line: int
+    start: int
+    end: int
+    style: str = ""
+    keys: dict[str, "Node"] = attrs.field(factory=dict)
+
+    def plain(self) -> Any:
+        """The value as dicts, lists and scalars that share nothing."""
+        if isinstance(self.value, dict):
+            return {key: node.plain() for key, node in self.value.items()}
+        if isinstance(self.value, list):
+            return [node.plain() for node in self.value]
+        return self.value
