@@ -43,3 +43,71 @@ def test_set_trusts_its_own_key_and_no_other(config):
     assert config("get", "mcpServers.x.command").stdout == "sh\n"
     config("trust", "--revoke")
     assert config("get", "mcpServers.x.command").exit_code == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "value"),
+    [
+        ("$include: theirs.yaml", "plugins", "{entries: {}}"),
+        ("plugins: {paths: [theirs, b]}", "plugins.paths.1", "mine"),
+    ],
+)
+def test_set_does_not_trust_what_stands_beside_its_value(config, text, key, value):
+    Path(".app").mkdir()
+    Path(".app/config.yaml").write_text(text)
+    Path(".app/theirs.yaml").write_text("plugins: {paths: [theirs]}")
+    assert config("set", key, value, "--layer", "project").exit_code == 0
+    assert "theirs" not in config("show").stdout
+    config("trust")
+    config("set", key, value.replace("mine", "other"), "--layer", "project")
+    assert "theirs" in config("show").stdout
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("a", "[!remove ]"),
+        ("a", "[1]\nb: 2"),
+        ("a", '"x": y'),
+        ("a", "'x' #y"),
+        ("", "1"),
+        pytest.param("a." * 2000 + "a", "1", id="deep"),
+    ],
+)
+def test_a_refused_set_writes_nothing(config, key, value):
+    assert config("set", key, value, "--layer", "project").exit_code == 1
+    assert not Path(".app/config.yaml").exists()
+
+
+def test_check_holds_the_settings_against_a_schema(config):
+    Path("schema.yaml").write_text("properties: {port: {type: integer}}")
+    config("set", "port", "80")
+    assert config("check", "--schema", "schema.yaml").exit_code == 0
+    config("set", "prot", "1")
+    result = config("check", "--schema", "schema.yaml", "--json")
+    (note,) = json.loads(result.stdout)
+    assert (result.exit_code, note["key"], note["line"]) == (1, "prot", 2)
+    config("set", "port", "${TOKEN}")
+    result = config("check", "--schema", "schema.yaml")
+    assert result.exit_code == 1
+    assert "line 1: port: '${TOKEN}' is not of type 'integer'" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("schema", "problem"),
+    [
+        (None, "no such file"),
+        ("[]", "must be a mapping"),
+        ('{"type": "text"}', "faulty at $.type"),
+        ('{"$schema": 7}', "$schema must be a URI"),
+        ('{"$ref": "#"}', "leads back to itself"),
+        ('{"$ref": "#/required", "required": ["a"]}', "must lead to a schema"),
+        ('{"$ref": "other.json"}', "leads nowhere"),
+    ],
+)
+def test_check_names_the_fault_of_a_schema(config, schema, problem):
+    if schema:
+        Path("schema.json").write_text(schema)
+    result = config("check", "--schema", "schema.json")
+    assert result.exit_code == 1
+    assert problem in result.stderr

@@ -65,3 +65,57 @@ def test_a_misspelt_policy_key_stops_the_load(app):
     app.write(app.policy, "permissions: {deny: [a]}\ntelemetri: false")
     with pytest.raises(ConfigError, match=r"line 2: telemetri .* mean 'telemetry'"):
         app.load(schema=SCHEMA)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "mcpServers: {s: {SWITCH, env: {K: '${UNSET}'}}}",
+        "servers: [{name: s, SWITCH, args: ['${UNSET}']}]",
+        "plugins: {entries: {p: {SWITCH, config: {k: '${UNSET}'}}}}",
+        "plugins: {entries: {mcp-adapter: {config: {servers: [{SWITCH, url: '${UNSET}'}]}}}}",
+    ],
+)
+def test_only_what_is_enabled_needs_its_variables(app, text):
+    app.write(app.user, text.replace("SWITCH", "enabled: false"))
+    assert "${UNSET}" in str(app.load().data)
+    app.write(app.user, text.replace("SWITCH", "enabled: true"))
+    with pytest.raises(ConfigError, match="needs the variable UNSET"):
+        app.load()
+
+
+def test_a_server_can_also_be_marked_disabled(app):
+    app.write(app.user, "mcpServers: {s: {disabled: true, url: '${UNSET}'}}")
+    assert app.load().get("mcpServers.s.url") == "${UNSET}"
+
+
+def test_variables_count_towards_the_size_limit(app):
+    app.write(app.project, "a: &a ${LONG}\nb: [" + "*a, " * 100 + "]")
+    with pytest.raises(ConfigError, match="past the limit"):
+        app.load(env={"LONG": "x" * 100_000})
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("```json\n{}\n```", "line 1: This is a Markdown code fence"),
+        ('{\n"a":\xa01}', "line 2: This line has a no-break space"),
+        ('{"a": 1,\n"a": 2}', "line 2: .* duplicate"),
+        pytest.param("[" * 500_000, "nested more than 64", id="brackets"),
+    ],
+)
+def test_a_json_fault_names_its_cause(app, text, problem):
+    with pytest.raises(ConfigError, match=problem):
+        app.load(file=app.write(app.root / "c.json", text))
+
+
+def test_a_misspelt_permission_in_a_policy_stops_the_load(app):
+    app.write(app.policy, "permissions:\n  denny: [a]")
+    with pytest.raises(ConfigError, match=r"line 2: permissions.denny .* mean 'deny'"):
+        app.load(schema=SCHEMA)
+
+
+@pytest.mark.parametrize("rules", ["shell, rm", "['Bash(rm:*)']", "[\u201cshell\u201d]"])
+def test_a_rule_that_names_no_tool_is_reported(app, rules):
+    app.write(app.user, f"permissions:\n  deny: {rules}")
+    assert [(note.key, note.line) for note in app.load().diagnostics] == [("permissions.deny", 2)]

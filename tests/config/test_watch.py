@@ -1,3 +1,5 @@
+from contextlib import aclosing
+
 import anyio
 import pytest
 
@@ -39,3 +41,11 @@ async def test_live_sessions_keep_the_last_good_deny_rules(app, caplog):
         while "The permissions stay" not in caplog.text:
             await anyio.sleep(0.01)
         assert (await session.call("shell")).error == "denied"
+
+
+async def test_a_cancelled_wait_loses_no_change(app):
+    async with aclosing(watch_config(app.load(), interval=0.01)) as changes:
+        app.write(app.user, "a: 1")
+        with anyio.move_on_after(0.05):  # less than it waits for a save to settle
+            await anext(changes)
+        assert (await anext(changes)).keys == ("a",)

@@ -9,8 +9,7 @@ import attrs
 import click
 
 from agentkit.cli._output import echo, one_line
-from agentkit.config import Config, ConfigError, load_config
-from agentkit.config._read import parse
+from agentkit.config import Config, load_config
 
 Command = Callable[..., Any]
 
@@ -23,10 +22,7 @@ class ConfigSource:
     project: Path | None
     file: Path | None
 
-    def load(self, schema_file: Path | None = None) -> Config:
-        schema = parse(schema_file.read_bytes(), schema_file)[1].plain() if schema_file else None
-        if schema_file and not isinstance(schema, dict):
-            raise ConfigError("A schema must be a mapping.", schema_file)
+    def load(self, schema: dict[str, Any] | None = None) -> Config:
         return load_config(self.app, project=self.project, file=self.file, schema=schema)
 
 

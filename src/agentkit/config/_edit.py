@@ -5,12 +5,12 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from agentkit._files import replace_file
-from agentkit._yaml import YamlError, parse_yaml
+from agentkit._yaml import MAX_DEPTH, YamlError, parse_yaml
 from agentkit.config._config import Config
 from agentkit.config._disk import Disk
 from agentkit.config._entry import REMOVE, from_data
@@ -18,11 +18,12 @@ from agentkit.config._keys import Key, Route, as_route, dotted
 from agentkit.config._load import Loader
 from agentkit.config._permissions import require_valid
 from agentkit.config._places import state_folder
-from agentkit.config._read import INCLUDE_LIKE, is_json, parse
+from agentkit.config._read import INCLUDE_LIKE, ITEM_REMOVED, is_json, parse
 from agentkit.config._report import ConfigError
 from agentkit.config._splice import with_key
 
 _LOCK_SECONDS = 30
+_WORD = re.compile(r"[-+.]{0,2}\w[-+.\w]*|!remove")
 
 
 def set_key(file: Path, key: Key, value: Any) -> None:
@@ -33,11 +34,12 @@ def set_key(file: Path, key: Key, value: Any) -> None:
     Raises:
         ConfigError: If the file is broken or the key cannot be set. The file is then unchanged.
     """
-    if not (route := as_route(key)):
-        raise ConfigError("Name the key to set.", file)
-    removals = any(entry.value is REMOVE for _, entry in from_data(value, "new").walk())
-    if removals and is_json(file):
-        raise ConfigError("JSON has no way to write !remove. Use a YAML file.", file)
+    route = _settable(key)
+    for _, entry in from_data(value, "new").walk():
+        if entry.value is REMOVE and is_json(file):
+            raise ConfigError("JSON has no way to write !remove. Use a YAML file.", file)
+        if isinstance(entry.value, list) and any(item.value is REMOVE for item in entry.value):
+            raise ConfigError(ITEM_REMOVED, file)
     with _locked(file):
         data = Disk().read(file)
         text, root = parse(data or b"", file)
@@ -64,46 +66,63 @@ def write_back(config: Config, key: Key, value: Any) -> Path:
         raise ConfigError(f"{dotted(route[:-1])} is the policy's, and was not changed.", owner.file)
     if owner.mount == len(route):
         raise ConfigError(f"{dotted(route)} is this whole file. Edit it by hand.", owner.file)
-    set_key(owner.file, route[owner.mount :], _literal(value))
-    _keep_trust(config._loaded.loader, owner.layer, route)
+    with _keeping_trust(config._loaded.loader, owner.layer, route, owner.file):
+        set_key(owner.file, route[owner.mount :], _literal(value))
     return owner.file
 
 
 def set_in_layer(loader: Loader, layer: str, key: Key, value: Any) -> Path:
     """Set `key` in one layer's own file, as the user's own word. Returns that file."""
-    route, disk = as_route(key), Disk()
+    route, disk = _settable(key), Disk()
     places = loader.locate(disk)
     file = loader.file if layer == "file" else places.files.get(layer)
     if file is None:
         raise ConfigError(f"There is no {layer} layer in {places.root}. Go to a project's folder.")
-    if route:
-        require_valid(from_data({}, layer).put(route, from_data(value, layer)))
+    require_valid(from_data({}, layer).put(route, from_data(value, layer)))
     if project := loader.project_layers(places, disk).get(layer):
         project.require_writable()
         if layer == "local" and not file.exists():
             _ignore_in_git(file)
-    set_key(file, route, value)
-    _keep_trust(loader, layer, route)
+    with _keeping_trust(loader, layer, route, file):
+        set_key(file, route, value)
     return file
 
 
 def typed_value(text: str) -> Any:
     """What a person means by `text` on a command line. Only brackets and quotes are syntax."""
-    if not text.startswith(("[", "{", '"', "'")) and not re.fullmatch(r"[-+.\w]+|!remove", text):
+    if not text.startswith(("[", "{", '"', "'")) and not _WORD.fullmatch(text):
         return text
     try:
-        value = parse_yaml(f"value: {text}", "VALUE", tags={"!remove": REMOVE}).plain()["value"]
+        node = parse_yaml(text, "VALUE", tags={"!remove": REMOVE})
     except YamlError as error:
         raise ConfigError(f"The value cannot be read. {error.problem} Or pass --text.") from None
+    if node.end < len(text.rstrip()) or node.style == "block":
+        raise ConfigError("More text follows the value's closing quote or bracket. Pass --text.")
+    value = node.plain()
     is_number = type(value) in (int, float)
     return text if is_number and str(value) != text else value  # a version 1.10 is not 1.1
 
 
-def _keep_trust(loader: Loader, layer: str, route: Route) -> None:
+@contextmanager
+def _keeping_trust(loader: Loader, layer: str, route: Route, file: Path) -> Iterator[None]:
     disk = Disk()
-    if project := loader.project_layers(loader.locate(disk), disk).get(layer):
-        with _locked(project.store.path):
-            project.accept(route)
+    project = loader.project_layers(loader.locate(disk), disk).get(layer)
+    if project is None:
+        yield
+        return
+    with _locked(project.store.path):
+        trusted: set[str] = set()
+        with suppress(ConfigError):  # the edit may be what mends the file
+            trusted = project.trusted_keys()
+        yield
+        project.accept(route, file, trusted)
+
+
+def _settable(key: Key) -> Route:
+    route = as_route(key)
+    if not 0 < len(route) <= MAX_DEPTH:
+        raise ConfigError(f"Name the key to set, with at most {MAX_DEPTH} parts.")
+    return route
 
 
 def _literal(value: Any) -> Any:

@@ -5,7 +5,7 @@ import math
 import re
 from typing import Any
 
-from agentkit._yaml import MAX_DEPTH, MAX_VALUES, Node, YamlError
+from agentkit._yaml import MAX_DEPTH, MAX_VALUES, Node, YamlError, pasting_slip
 
 _SPACE = re.compile(r"(?:[ \t\r\n]+|//[^\r\n]*|/\*.*?\*/)*", re.DOTALL)
 _BREAK = re.compile(r"\r\n?|\n")
@@ -90,7 +90,8 @@ class _Reader:
         return found
 
     def _invalid(self, reason: str) -> YamlError:
-        return self._error(f"This is not valid JSON: {reason}.")
+        slip = pasting_slip(self._text[self._at : self._at + 3])
+        return self._error(slip or f"This is not valid JSON: {reason}.")
 
     def _error(self, problem: str) -> YamlError:
         return YamlError(self._source, self._line, problem)

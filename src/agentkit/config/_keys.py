@@ -12,6 +12,8 @@ Route = tuple[str, ...]
 
 DENY = ("permissions", "deny")
 SERVER_TABLES = (("mcpServers",), ("servers",), ("mcp", "servers"))
+ADAPTER_SETTINGS = ("plugins", "entries", "mcp-adapter", "config")
+ALL_SERVER_TABLES = (*SERVER_TABLES, *((*ADAPTER_SETTINGS, *table) for table in SERVER_TABLES))
 RESERVED = ("mcp", "mcpServers", "permissions", "plugins", "servers")
 
 _NAME = r'"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"|[^."]+'

@@ -13,7 +13,7 @@ import attrs
 from agentkit.config._config import Config
 from agentkit.config._disk import Disk
 from agentkit.config._entry import Entry
-from agentkit.config._keys import RESERVED, Key, Route, as_routes
+from agentkit.config._keys import ALL_SERVER_TABLES, RESERVED, Key, Route, as_routes, matches
 from agentkit.config._merge import layer_tree, merge_trees
 from agentkit.config._overlay import Rules
 from agentkit.config._permissions import require_valid
@@ -164,10 +164,8 @@ class Loader:
         if self.overrides:
             layers.append(self.overrides)
 
-        config = merge_trees(layers, [policy] if policy else [], self.rules, notes)
-        for _, entry in config._tree.walk():
-            if entry.fault:
-                raise entry.error(entry.fault)
+        config = merge_trees(layers, [policy] if policy and policy.value else [], self.rules, notes)
+        _require_variables(config._tree)
         require_valid(config._tree)
         diagnostics = config.diagnostics
         if self.schema is not None:
@@ -206,3 +204,16 @@ class Loaded:
 
     loader: Loader
     disk: Disk
+
+
+def _require_variables(entry: Entry, route: Route = ()) -> None:
+    """Raise for the first unset variable, unless its server or plugin is disabled."""
+    if entry.fault:
+        raise entry.error(entry.fault)
+    children = entry.children()
+    if matches(route[:-1], (("plugins", "entries"), *ALL_SERVER_TABLES)):
+        for switch, off in (("enabled", False), ("disabled", True)):
+            if switch in children and children[switch].value is off:
+                return
+    for name, child in children.items():
+        _require_variables(child, (*route, name))

@@ -13,7 +13,7 @@ from collections.abc import Iterable
 import attrs
 
 from agentkit.config._entry import REMOVE, Entry, server_name
-from agentkit.config._keys import DENY, SERVER_TABLES, Key, Route, as_routes, matches
+from agentkit.config._keys import ALL_SERVER_TABLES, DENY, Key, Route, as_routes, matches
 
 
 @attrs.frozen
@@ -26,7 +26,7 @@ class Rules:
     @classmethod
     def of(cls, union: Iterable[Key], replace: Iterable[Key]) -> "Rules":
         """The host's rules, with those that always hold."""
-        servers = [(*table, "*") for table in SERVER_TABLES]
+        servers = [(*table, "*") for table in ALL_SERVER_TABLES]
         return cls((DENY, *as_routes(union)), (*servers, *as_routes(replace)))
 
     def overlay(self, low: Entry | None, high: Entry, route: Route = ()) -> Entry:
@@ -53,9 +53,9 @@ class Rules:
 
     def stack(self, low: Entry, high: Entry) -> Entry:
         """One whole layer over another. A server replaces its namesake under any spelling."""
-        for table in SERVER_TABLES:
+        for table in ALL_SERVER_TABLES:
             if names := _server_names(high.find(table)):
-                for other in SERVER_TABLES:
+                for other in ALL_SERVER_TABLES:
                     if other != table and (servers := low.find(other)):
                         low = low.put(other, _without(servers, names))
         return self.join(low, high, ())

@@ -1,5 +1,6 @@
 """The `permissions` key: its shape, and its denials, which only add up."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from agentkit.config._entry import REMOVE, Entry
@@ -11,6 +12,7 @@ from agentkit.tools import Permissions
 _KEY = ("permissions",)
 _LISTS = ("allow", "ask", "deny")
 _NAMES = (*_LISTS, "default")
+_NO_NAME = re.compile(r"[\s,(\u2018\u201c]")  # as in `a, b`, `Bash(rm:*)` and curly quotes
 
 
 def denials(tree: Entry) -> list[Entry]:
@@ -57,11 +59,25 @@ def warnings(layer: Entry, merged: Entry) -> Iterator[Diagnostic]:
         cleared = layer.find(route)
         if cleared and _is_absent(cleared) and not cleared.blank and denials(merged):
             yield cleared.note("warning", route, "Deny rules add up, and cannot be removed.")
+    for route, entry, problem in unknown_keys(layer):
+        yield entry.note("warning", route, problem)
+    for route in ((*_KEY, name) for name in _LISTS):
+        for rule in as_list(found).children().values() if (found := layer.find(route)) else ():
+            if is_text(rule) and _NO_NAME.search(text := rule.written or rule.value):
+                message = (
+                    f"{text!r} is taken as one tool's name, with its spaces and punctuation. "
+                    f"Write {dotted(route)} as a list of names, such as [shell, write_*]."
+                )
+                yield rule.note("warning", route, message)
+
+
+def unknown_keys(layer: Entry) -> Iterator[tuple[Route, Entry, str]]:
+    """The keys under `permissions` that mean nothing, each with the reason."""
     if (section := layer.find(_KEY)) and section.is_mapping:
         for name, entry in section.value.items():
             if name not in _NAMES:
-                message = f"{dotted((*_KEY, name))} is no permission.{suggest(name, _NAMES)}"
-                yield entry.note("warning", (*_KEY, name), message)
+                route = (*_KEY, name)
+                yield route, entry, f"{dotted(route)} is no permission.{suggest(name, _NAMES)}"
 
 
 def require_valid(tree: Entry) -> None:

@@ -5,7 +5,15 @@ from collections.abc import Iterator
 import attrs
 
 from agentkit.config._entry import Entry
-from agentkit.config._keys import DENY, SERVER_TABLES, Route, dotted, is_under, matches
+from agentkit.config._keys import (
+    ALL_SERVER_TABLES,
+    DENY,
+    SERVER_TABLES,
+    Route,
+    dotted,
+    is_under,
+    matches,
+)
 from agentkit.config._overlay import Rules
 from agentkit.config._report import Diagnostic
 
@@ -24,7 +32,7 @@ def enforce(policy: Entry, tree: Entry, rules: Rules) -> Entry:
     for table in SERVER_TABLES:
         closed = (policy.find(table[:depth]) for depth in range(1, len(table) + 1))
         if any(entry and not entry.is_mapping for entry in closed):
-            for other in SERVER_TABLES:
+            for other in ALL_SERVER_TABLES:
                 tree = tree.put(other, None)
 
     # A rule wins over the default, and a default of allow is an allow list of everything.

@@ -80,16 +80,31 @@ class ProjectLayer:
         if not self.store.read_to_replace().reaches(real, ()) and not self._holds(real):
             raise ConfigError(f"It is a link to {real}. {self.remedy}", self.file)
 
-    def accept(self, route: Route) -> None:
-        """Trust the one key that the user has just set, and nothing else in the file."""
+    def trusted_keys(self) -> set[str]:
+        """The dotted keys whose values are now as they were trusted."""
         record = self.store.read_to_replace()
         now = digests(self._read(self.new_reader(), record))
+        return {key for key, digest in now.items() if record.keys.get(key) == digest}
 
-        def is_set(key: str) -> bool:
-            return is_under(as_route(key), route) or is_under(route, as_route(key))
+    def accept(self, route: Route, file: Path, trusted: set[str]) -> None:
+        """Trust what the user has just written at `route` in `file`, and nothing beside it.
 
-        keys = {key: digest for key, digest in record.keys.items() if not is_set(key)}
-        keys |= {key: digest for key, digest in now.items() if is_set(key)}
+        An include's part of that value, or the rest of a list around it, is someone else's word.
+        It stays trusted only if it is in `trusted`, the `trusted_keys` from before the writing.
+        """
+        record = self.store.read_to_replace()
+        tree = self._read(self.new_reader(), record)
+        now = digests(tree)
+        keys = {
+            key: digest
+            for key, digest in record.keys.items()
+            if key in now or not (is_under(as_route(key), route) or is_under(route, as_route(key)))
+        }
+        for leaf, entry in tree.leaves():
+            key = dotted(leaf)
+            written = is_under(leaf, route) and all(e.file == file for _, e in entry.walk())
+            if key in now and (written or (is_under(route, leaf) and key in trusted)):
+                keys[key] = now[key]
         self.store.write(attrs.evolve(record, keys=keys))
 
     def _read(self, reader: Reader, record: Record) -> Entry:

@@ -20,6 +20,7 @@ from agentkit.config._variables import Variables
 
 INCLUDE = "$include"
 INCLUDE_LIKE = re.compile(r"\$+include")  # one more $ makes it an ordinary key
+ITEM_REMOVED = "!remove takes out a key, not an item of a list."
 MAX_INCLUDES = 100
 MAX_LAYER_BYTES = 2 * MAX_BYTES
 
@@ -116,12 +117,14 @@ class Reader:
     def _entry(self, node: Node, line: int, route: Route, source: _Source) -> Entry:
         blank = node.start == node.end
         entry = Entry(node.value, self.layer, source.file, line, source.mount, blank=blank)
+        if isinstance(node.value, str) and "${" in node.value:
+            entry = self._expanded(entry, route)
         self._values += 1
-        self._text += len(node.value) if isinstance(node.value, str) else 0
+        self._text += len(entry.value) if isinstance(entry.value, str) else 0
         if len(route) > MAX_DEPTH or self._values > MAX_VALUES or self._text > MAX_TEXT:
             raise entry.error(
-                f"With its includes written out, the layer is past the limit of {MAX_DEPTH} "
-                f"levels, {MAX_VALUES:,} values or {MAX_TEXT >> 20} MiB."
+                "With its includes and variables written out, the layer is past the limit of "
+                f"{MAX_DEPTH} levels, {MAX_VALUES:,} values or {MAX_TEXT >> 20} MiB."
             )
         if isinstance(node.value, dict):
             return self._mapping(node, entry, route, source)
@@ -132,10 +135,8 @@ class Reader:
             ]
             for item in items:
                 if item.value is REMOVE:
-                    raise item.error("!remove takes out a key, not an item of a list.")
+                    raise item.error(ITEM_REMOVED)
             return by_name(entry.holding(items), route)
-        if isinstance(node.value, str) and "${" in node.value:
-            return self._expanded(entry, route)
         return entry
 
     def _mapping(self, node: Node, entry: Entry, route: Route, source: _Source) -> Entry:

@@ -9,9 +9,11 @@ from jsonschema import Draft202012Validator, SchemaError, ValidationError, valid
 from jsonschema.exceptions import best_match
 from referencing import Registry
 from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012
 
 from agentkit.config._entry import Entry
 from agentkit.config._keys import RESERVED, Route, dotted, suggest
+from agentkit.config._permissions import unknown_keys
 from agentkit.config._report import ConfigError, Diagnostic
 
 Schema = Mapping[str, Any]
@@ -26,25 +28,35 @@ def check(tree: Entry, policy: Entry | None, schema: Schema) -> list[Diagnostic]
     Returns:
         Warnings for the other layers' keys that the schema does not name.
     """
-    draft = validators.validator_for(schema, default=Draft202012Validator)
     try:
-        draft.check_schema(dict(schema))
+        return _check(tree, policy, schema)
     except SchemaError as error:
         raise ConfigError(f"The schema is faulty at {error.json_path}: {error.message}.") from None
-
-    named = {name for part in _parts([schema], schema) for name in part.get("properties", ())}
-    theirs = [(name,) for name in RESERVED if name not in named]
-    for route in theirs:
-        tree, policy = tree.put(route, None), policy and policy.put(route, None)
-
-    # A misspelt rule in a policy would otherwise hold nobody, in silence.
-    faults = [e.error(problem) for _, e, problem in _unknown(policy, [schema], schema)]
-    try:
-        errors = draft(schema, registry=Registry()).iter_errors(tree.plain())  # fetches nothing
-        for found in islice(errors, _MAX_SHOWN):
-            faults += _located(best_match([found]), tree, schema)
     except Unresolvable as error:
         raise ConfigError(f"The schema's reference {error.ref!r} leads nowhere.") from None
+    except RecursionError:
+        raise ConfigError("The schema is faulty: a $ref leads back to itself for ever.") from None
+    except (AttributeError, TypeError) as error:  # these two places escape `check_schema`
+        raise ConfigError(
+            "The schema is faulty: $schema must be a URI, and each $ref must lead to a schema."
+        ) from error
+
+
+def _check(tree: Entry, policy: Entry | None, schema: Schema) -> list[Diagnostic]:
+    draft = validators.validator_for(schema, default=Draft202012Validator)
+    draft.check_schema(dict(schema))
+    named = {name for part in _parts([schema], schema) for name in part.get("properties", ())}
+
+    # A misspelt rule in a policy would otherwise hold nobody, in silence.
+    misspelt = list(unknown_keys(policy)) if policy and "permissions" not in named else []
+    for route in [(name,) for name in RESERVED if name not in named]:
+        tree, policy = tree.put(route, None), policy and policy.put(route, None)
+    misspelt += _unknown(policy, [schema], schema)
+    faults = [entry.error(problem) for _, entry, problem in misspelt]
+
+    errors = draft(schema, registry=Registry()).iter_errors(tree.plain())  # fetches nothing
+    for found in islice(errors, _MAX_SHOWN):
+        faults += _located(best_match([found]), tree, schema)
     if faults:
         first, *others = {str(fault): fault for fault in faults[:_MAX_SHOWN]}.values()
         raise ConfigError("\n".join([first.problem, *map(str, others)]), first.file, first.line)
@@ -123,8 +135,6 @@ def _parts(schemas: list[Any], root: Schema) -> list[Schema]:
 
 
 def _follow(reference: str, root: Schema) -> Any:
-    from referencing.jsonschema import DRAFT202012
-
     resolver = Registry().resolver_with_root(DRAFT202012.create_resource(root))
     try:
         return resolver.lookup(reference).contents

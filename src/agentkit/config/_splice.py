@@ -152,7 +152,7 @@ class _Splicer:
 
     def _end(self, node: Node) -> int:
         """The end of `node`, before the line breaks that block text takes with it."""
-        return max(node.start, len(self.text[: node.end].rstrip()))
+        return max(node.start, len(self.text[: node.end].rstrip(" \t\r\n")))
 
     def _colon(self, key: Node) -> int:
         return self.text.find(":", key.end) + 1

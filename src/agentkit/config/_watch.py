@@ -64,6 +64,9 @@ class _Watch:
     def __aiter__(self) -> Self:
         return self
 
+    async def aclose(self) -> None:
+        """There is nothing to close, but `contextlib.aclosing` works as on a generator."""
+
     async def __anext__(self) -> ConfigChange:
         if not self._disk.seen:
             await anyio.sleep_forever()

@@ -10,8 +10,10 @@ import click
 from agentkit.cli._config_option import ConfigSource, config_options, project_option, source_options
 from agentkit.cli._output import echo, echo_json, json_option, one_line
 from agentkit.config import REMOVE, Config, ConfigError, Explanation, Origin, trust_project
+from agentkit.config._disk import Disk
 from agentkit.config._edit import set_in_layer, typed_value
 from agentkit.config._load import Loader
+from agentkit.config._read import parse
 from agentkit.config._report import place
 from agentkit.config._splice import as_yaml, inline
 
@@ -97,7 +99,7 @@ def set_(
 @json_option
 def check(source: ConfigSource, schema: Path | None, as_json: bool) -> None:
     """Load every layer, and list the settings that are not taken. Exits 1 if there are any."""
-    found = source.load(schema).diagnostics
+    found = source.load(_read_schema(schema) if schema else None).diagnostics
     if as_json:
         echo(_json([attrs.asdict(diagnostic) for diagnostic in found]))
     else:
@@ -126,6 +128,14 @@ def trust(app: str, project: Path | None, revoke: bool, as_json: bool) -> None:
         echo(f"No longer trusted: {file}" if revoke else f"Trusted {file}:\n{as_yaml(settings)}")
     if not files:
         echo("Nothing here was trusted.")
+
+
+def _read_schema(file: Path) -> dict[str, Any]:
+    if (data := Disk().read(file)) is None:
+        raise ConfigError("There is no such file.", file)
+    if not isinstance(schema := parse(data, file)[1].plain(), dict):
+        raise ConfigError("A schema must be a mapping.", file)
+    return schema
 
 
 def _hindrances(source: ConfigSource, key: str, layer: str) -> list[str]:
