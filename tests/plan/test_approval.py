@@ -1,10 +1,11 @@
 import json
+import os
 import threading
 
 import anyio
 import pytest
 
-from agentkit import Caller, Decision, Permissions, Session, ToolCall
+from agentkit import Caller, Decision, Extension, Permissions, Session, ToolCall, Verdict
 from agentkit.plan import PlanMode
 
 pytestmark = pytest.mark.anyio
@@ -141,3 +142,69 @@ async def test_a_resumed_approval_does_not_count_for_a_rewritten_plan(catalog):
     assert result.error == "needs_approval"
     assert session.pending()[0].call.arguments == {"plan": "Two"}
     assert mode.is_active(session)
+
+
+@pytest.mark.parametrize("arguments", [{}, {"plan": None}])
+async def test_a_decision_that_names_no_text_does_not_approve_an_edited_file(planning, arguments):
+    def approve(request):
+        mode.path(session).write_text("Something else")
+        return Decision(True, arguments=arguments)
+
+    mode, session = planning(approve)
+    assert (await session.run(PLAN_AND_ASK))[1].error == "denied"
+    assert mode.is_active(session)
+
+
+async def test_the_approver_may_edit_the_file_and_approve_that_text(planning):
+    def approve(request):
+        mode.path(session).write_text("Edited")
+        return Decision(True, arguments={"plan": "Edited"})
+
+    mode, session = planning(approve)
+    assert (await session.run(PLAN_AND_ASK))[1].value == "Edited"
+    assert not mode.is_active(session)
+
+
+async def test_an_edit_after_the_approval_is_not_the_sessions_plan(planning):
+    mode, session = planning(lambda request: True)
+    await session.run(PLAN_AND_ASK)
+    mode.path(session).write_text("Something else")
+    assert mode.plan(session) == "One"
+
+
+async def test_an_old_file_put_in_the_plans_place_does_not_outlast_the_approval(planning):
+    def approve(request):
+        mode.path(session).write_text("Something else")
+        os.utime(mode.path(session), (0, 0))
+        return True
+
+    mode, session = planning(approve)
+    assert (await session.run(PLAN_AND_ASK))[1].value == "One"
+    assert mode.path(session).read_text() == "One"
+
+
+@pytest.mark.parametrize("arguments", [{}, {"plan": "One"}, {"plan": "Another"}])
+async def test_a_resumed_approval_does_not_count_for_an_edited_file(catalog, arguments):
+    mode = PlanMode(start=True)
+    session = Session(catalog, use=[mode])
+    await session.run([PLAN_AND_ASK[0], ToolCall("exit_plan_mode", arguments)])
+    mode.path(session).write_text("Something else")
+    later = Session(catalog, use=[mode], state=session.state())
+    (result,) = await later.resume({later.pending()[0].id: True})
+    assert result.is_error
+    assert mode.is_active(later)
+    assert mode.plan(later) == "Something else"
+
+
+async def test_every_guard_has_judged_the_text_before_the_session_asks(catalog):
+    class NoOnes(Extension):
+        name = "no_ones"
+
+        def guard(self, check):
+            leaves = check.tool.name == "exit_plan_mode" and check.arguments.get("plan") == "One"
+            return Verdict.deny("Not that.") if leaves else None
+
+    asked = []
+    session = Session(catalog, use=[NoOnes(), PlanMode(start=True)], approve=asked.append)
+    assert "Not that." in (await session.run(PLAN_AND_ASK))[1].text
+    assert asked == []

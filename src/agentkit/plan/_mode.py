@@ -15,7 +15,7 @@ import os
 from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import anyio
 
@@ -29,6 +29,7 @@ from agentkit.tools import (
     Check,
     ErrorKind,
     Extension,
+    Proceed,
     Tool,
     ToolCall,
     ToolContext,
@@ -46,6 +47,7 @@ _RULES = (
     f"is approved. {_HOW}"
 )
 _REASON = "Approving this plan ends plan mode, and lets the agent act on it."
+_GIVE_THE_TEXT = "Give the whole plan as `plan`."
 
 
 class PlanMode(Extension):
@@ -95,8 +97,9 @@ class PlanMode(Extension):
         return self._is_active(self._state(session))
 
     def plan(self, session: Session) -> str:
-        """The session's latest plan, or `""`."""
-        return _file.read(self._folder, self._state(session))
+        """The session's plan, or `""`. Once it is approved, edits of its file do not count."""
+        state = self._state(session)
+        return _file.read(self._folder, state) if self._is_active(state) else state.get("plan", "")
 
     def path(self, session: Session) -> Path | None:
         """The session's plan file, once it has written a plan."""
@@ -116,23 +119,32 @@ class PlanMode(Extension):
                 return Verdict.deny("You are not in plan mode. To plan, call enter_plan_mode.")
             return None
         if tool is leave:
-            return self._guard_exit(cast("dict[str, Any]", check.arguments), state)
+            return self._guard_exit(check.arguments.get("plan"), state)
         if tool.is_read_only(check.arguments) or self._allows(tool.name):
             return None
         return Verdict.deny(f"You are in plan mode, and this call is not read-only. {_HOW}")
 
-    def _guard_exit(self, arguments: dict[str, Any], state: dict[str, Any]) -> Verdict | None:
+    async def around(self, call: ToolCall, proceed: Proceed) -> ToolResult:
+        # A session binds its decision to the arguments, so the plan must be among them. It cannot
+        # be put there at once: a `write_plan` earlier in the turn has run only by the time that
+        # the guard speaks. So the guard sends the call back, and it is repeated with the text.
+        result = await proceed(call)
+        if call.name != "exit_plan_mode" or not result.text.endswith(_GIVE_THE_TEXT):
+            return result
+        if result.error != ErrorKind.DENIED or self._approve is not None:
+            return result
+        state = self._state(proceed.session)
+        plan = state["plan"] = _file.read(self._folder, state)
+        return await proceed(call.replace(arguments={"plan": plan}))
+
+    def _guard_exit(self, given: str | None, state: dict[str, Any]) -> Verdict | None:
         try:
-            plan = self._submitted(arguments.get("plan"), state)
+            self._submitted(given, state)
         except ToolError as error:
             return Verdict.deny(str(error))
         if self._approve is not None:
             return None
-        # A session binds its decision to the arguments, so the text must be among them. Only a
-        # guard can put it there: `around` runs before a `write_plan` earlier in the same turn.
-        if arguments.get("plan") is None:
-            arguments["plan"] = state["plan"] = plan
-        return Verdict.ask(_REASON)
+        return Verdict.deny(_GIVE_THE_TEXT) if given is None else Verdict.ask(_REASON)
 
     @cached_property
     def _tools(self) -> tuple[Tool[..., Any], ...]:
@@ -173,14 +185,14 @@ class PlanMode(Extension):
             decision = await self._ask(self._approve, context, plan)
         if not decision.approved:
             return _stay(f"The plan was not approved. {decision.feedback or ''}".rstrip())
-        if (now := _file.read(self._folder, state)) != before:
-            state["plan"] = now
-            return _stay(f"The approval is void, since the plan was changed to this:\n\n{now}\n")
         approved = (decision.arguments or {}).get("plan", plan)
         if not isinstance(approved, str):
-            return _stay("The approver's edit of the plan is not text.")
-
+            return _stay("The approval does not give the plan as text, so it does not count.")
         approved = self._submitted(approved, state)
+        if (now := _file.read(self._folder, state)) not in (before, approved):
+            state["plan"] = now
+            return _stay(f"The approval is void, since the plan was changed to this:\n\n{now}\n")
+
         await self._save(state, approved)
         state["active"] = False
         # The plan is repeated, since a person may have edited it.
@@ -200,8 +212,7 @@ class PlanMode(Extension):
         return Decision(False, f"No answer came within {self._timeout:g} s.")
 
     async def _save(self, state: dict[str, Any], plan: str) -> None:
-        if plan != state.get("plan") or plan != _file.read(self._folder, state):
-            await anyio.to_thread.run_sync(_file.write, self._folder, state, plan)
+        await anyio.to_thread.run_sync(_file.write, self._folder, state, plan)
 
     def _submitted(self, given: str | None, state: dict[str, Any]) -> str:
         plan = _file.read(self._folder, state) if given is None else _file.tidy(given)
