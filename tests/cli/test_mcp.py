@@ -10,7 +10,7 @@ import anyio
 import pytest
 from mcp import Client, StdioServerParameters
 
-from tests.mcp.conftest import alive, plain  # noqa: F401
+from tests.mcp.conftest import alive, plain, until  # noqa: F401
 
 # ruff: noqa: F811
 SERVE = [sys.executable, "-m", "agentkit", "mcp", "serve", "--config"]
@@ -142,6 +142,17 @@ def test_call_discovers_and_obeys_deny_rules(cli, save, plain, alive):
     assert not any(map(alive, plain.pids()))
 
 
+@pytest.mark.parametrize("words", [["discover"], ["call", "s__echo"]])
+def test_a_terminated_command_ends_its_servers(save, plain, alive, until, words):
+    command = [*SERVE[:-2], *words, "--config", save(mcpServers={"s": plain("mute")})]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        anyio.run(until, plain.pids)
+        process.terminate()
+        assert "Stopped by SIGTERM" in process.stderr.read()
+    assert process.returncode == 1
+    assert not any(map(alive, plain.pids()))
+
+
 @pytest.mark.anyio
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
@@ -229,9 +240,14 @@ async def test_serving_follows_the_config(save, plain):
     async with stdio(save(mcpServers=servers)) as client:
         pid = await text(client, "a__pid")
         rules = {"default": "allow", "deny": ["a__echo"]}
-        save(mcpServers={**servers, "b": plain.knowing("grow")}, permissions=rules)
+        adapter = {"enabled": True, "config": {"servers": {"b": plain.knowing("grow")}}}
+        save(mcpServers=servers, permissions=rules, plugins={"entries": {"mcp-adapter": adapter}})
         await until_it_says("a__echo is not available", "a__echo")
         await until_it_says("grow", "b__grow")
+        assert await text(client, "a__pid") == pid
+        plugins = {"entries": {"mcp-adapter": {"enabled": True}}}
+        save(mcpServers=servers, permissions=rules, plugins=plugins)
+        await until_it_says("There is no tool", "b__pid")
         assert await text(client, "a__pid") == pid
 
 

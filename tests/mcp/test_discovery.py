@@ -196,3 +196,14 @@ async def test_a_call_admitted_on_an_old_definition_is_not_sent(catalog, plain, 
     async with McpServers(catalog, config):
         assert (await Session(catalog).call("s__look")).error == error
     assert not plain.count("tools/call look")
+
+
+async def test_a_tool_that_the_host_replaced_or_removed_stays_so(catalog, session, plain):
+    async with McpServers(catalog, {"s": plain.knowing("pid", "die")}) as servers:
+        ours = catalog["s__pid"].replace(max_result_chars=500)
+        catalog.replace(["s__pid", "s__die"], [ours])
+        assert int((await session.call("s__pid")).text) in plain.pids()
+        assert "s__echo" in catalog
+        assert catalog["s__pid"] is ours
+        assert "s__die" not in catalog
+        assert "s__die" not in servers.status()["s"].tools

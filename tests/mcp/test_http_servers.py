@@ -1,6 +1,7 @@
 """Servers that are reached by URL."""
 
 import http.server
+import json
 import subprocess
 import sys
 import threading
@@ -72,3 +73,37 @@ async def test_a_refusal_is_explained_without_the_secrets(catalog, session, tran
     assert "HTTP 401" in result.text
     assert f"(http://{origin})" in result.text
     assert "s3cret" not in f"{result!r} {servers.status()} {caplog.text}"
+
+
+async def test_a_call_whose_stream_cannot_be_resumed_has_an_unknown_outcome(catalog, session):
+    class Dying(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            message = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            id = message.get("id")
+            info = {"capabilities": {"tools": {}}, "serverInfo": {"name": "s", "version": "1"}}
+            results = {
+                "initialize": {"protocolVersion": "2025-06-18", **info},
+                "tools/list": {"tools": [{"name": "pay"}]},
+            }
+            if message["method"] == "tools/call":
+                server.shutdown()
+                server.socket.close()
+                event = "id: 1\nretry: 1\ndata:"
+            elif result := results.get(message["method"]):
+                event = "data: " + json.dumps({"jsonrpc": "2.0", "id": id, "result": result})
+            else:
+                return self.answer(202 if id is None else 404, "")
+            return self.answer(200, f"{event}\n\n")
+
+        def answer(self, status, body):
+            self.send_response(status)
+            self.send_header("content-type", "text/event-stream")
+            self.end_headers()
+            self.wfile.write(body.encode())
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Dying) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        entry = {"url": f"http://127.0.0.1:{server.server_port}/mcp"}
+        async with McpServers(catalog, {"s": entry}):
+            result = await session.call("s_call", {"tool": "pay"})
+    assert "outcome unknown" in result.text

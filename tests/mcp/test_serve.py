@@ -3,6 +3,7 @@
 import json
 from contextlib import asynccontextmanager
 from functools import partial
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 
 import anyio
 import httpx2
@@ -177,6 +178,35 @@ async def test_an_answer_counts_once_and_for_its_own_call(connect, wiped):
         results = [await who.call_tool("wipe", {"disk": disk}, **answer) for who, disk in tries]
     assert [result.is_error for result in results] == [True, True, False, True]
     assert wiped == ["c"]
+
+
+async def test_clients_that_look_alike_cannot_use_each_others_approvals(url, wiped):
+    @asynccontextmanager
+    async def without_cookies():
+        jar = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
+        async with httpx2.AsyncClient(headers=BEARER, cookies=jar, timeout=60) as http:
+            transport = streamable_http_client(url, http_client=http)
+            async with Client(transport, elicitation_callback=answering("decline", [])) as client:
+                yield client
+
+    async with without_cookies() as ana, without_cookies() as bo:
+        await ana.call_tool("tool_search", {"query": "wipe"})
+        assert "wipe" in await listed(bo)  # so they do share a session
+        question = await ana.session.call_tool("wipe", {"disk": "c"}, allow_input_required=True)
+        assert (await bo.call_tool("wipe", {"disk": "c"})).is_error
+        yes = {key: types.ElicitResult(action="accept") for key in question.input_requests}
+        await ana.call_tool(
+            "wipe", {"disk": "c"}, input_responses=yes, request_state=question.request_state
+        )
+        assert (await bo.call_tool("wipe", {"disk": "c"})).is_error
+    assert wiped == ["c"]
+
+
+async def test_a_question_spells_out_what_would_not_show(connect):
+    questions = []
+    async with connect(elicitation_callback=answering("decline", questions)) as client:
+        await client.call_tool("wipe", {"disk": "é\u202e\u2028c"})
+    assert questions[0].endswith(r'"é\u202e\u2028c"')
 
 
 async def test_cancelling_a_call_stops_the_tool(connect, catalog):

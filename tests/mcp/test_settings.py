@@ -192,22 +192,35 @@ async def test_edits_are_followed_and_unchanged_servers_stay_connected(
         assert await pid("changed") != changed
 
         file.write_text("{")
-        await until(lambda: "stay as they were" in caplog.text)
+        await until(lambda: "config.json, line 1" in caplog.text)
         assert await pid("same") == same
     assert not any(map(alive, plain.pids()))
 
 
 @pytest.mark.anyio
-async def test_the_plugin_follows_a_config_that_has_no_files(catalog, session, plain):
-    def config(name):
-        settings = {"servers": [{"name": name, **plain.knowing("pid")}]}
-        return {"plugins": {"entries": {"mcp-adapter": {"enabled": True, "config": settings}}}}
+@pytest.mark.parametrize("from_file", [False, True])
+async def test_the_plugin_follows_what_its_host_is_given(
+    catalog, session, plain, tmp_path, from_file
+):
+    def config(*names, **more):
+        servers = [{"name": name, **plain.knowing("pid"), **more} for name in names]
+        adapter = {"enabled": True, "config": {"servers": servers}}
+        return {"plugins": {"entries": {"mcp-adapter": adapter}}}
 
-    host = PluginHost(catalog, config("a"))
+    (file := tmp_path / "config.json").write_text(json.dumps(config("a")))
+    host = PluginHost(catalog, load_config(file=file) if from_file else config("a"))
     assert not host.load()
-    assert "a__pid" in catalog
+    assert not await host.update(config("a", "same"))
+    assert "same__pid" in catalog
     async with host:
-        assert not (await session.call("a__pid")).is_error
-        assert not await host.update(config("b"))
+        pid = (await session.call("same__pid")).text
+        assert not await host.update(config("same", "b"))
         assert "a__pid" not in catalog
         assert not (await session.call("b__pid")).is_error
+
+        (problem,) = await host.update(config("same", trusted="yes"))
+        assert '"trusted" must be true or false' in problem.message
+        assert "b__pid" in catalog
+        assert not await host.update(config("same"))
+        assert "b__pid" not in catalog
+        assert int(pid) == int((await session.call("same__pid")).text)

@@ -28,15 +28,15 @@ class Cache:
         """The tools that the server had when it was last reached, if they are stored and whole."""
         try:
             with self._path(address).open("rb") as file:
-                stored = json.loads(file.read(MAX_FILE_BYTES))
-            tools: list[Definition] = stored["tools"]
-            return tools if stored == _stored(tools) else None
-        except (OSError, ValueError, LookupError, TypeError, RecursionError):
+                data = file.read(MAX_FILE_BYTES)
+            text = data.partition(b'"tools": ')[2][:-1]
+            return json.loads(text) if data == _stored(text) else None
+        except (OSError, ValueError, RecursionError):
             return None
 
     def write(self, address: Address, tools: list[Definition]) -> None:
         """Store the tools, if the disk allows."""
-        data = json.dumps(_stored(tools)).encode()
+        data = _stored(json.dumps(tools).encode())
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             replace_file(self._path(address), data, private=True, durable=False)
@@ -55,5 +55,5 @@ class Cache:
         return self._folder / f"{hashlib.sha256(text.encode()).hexdigest()}.json"
 
 
-def _stored(tools: list[Definition]) -> dict[str, object]:
-    return {"version": _VERSION, "crc32": zlib.crc32(json.dumps(tools).encode()), "tools": tools}
+def _stored(tools: bytes) -> bytes:
+    return b'{"version": %d, "crc32": %d, "tools": %b}' % (_VERSION, zlib.crc32(tools), tools)

@@ -141,7 +141,9 @@ class Connection:
             return None
         except ConnectionClosedError as error:
             self.retire()
-            if isinstance(error.__cause__, httpx2.ConnectError):
+            cause = error.__cause__
+            # A GET that fails to connect was to resume the answer of a call that had arrived.
+            if isinstance(cause, httpx2.ConnectError) and cause.request.method == "POST":
                 return None
             if link.child is not None:
                 await self.closed.wait()

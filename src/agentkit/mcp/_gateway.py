@@ -24,8 +24,8 @@ _SCHEMA = {
 }
 
 
-def gateway(spec: Spec, discover: Callable[[], Awaitable[Mapping[str, Tool]]]) -> Tool:
-    """The tool. `discover` gives the server's tools by their own names, once they are known."""
+def gateway(spec: Spec, discover: Callable[[], Awaitable[list[Tool]]]) -> Tool:
+    """The tool. `discover` gives the server's tools, once they are known."""
 
     async def handler(
         context: ToolContext, tool: str = "", arguments: Mapping[str, Any] | None = None
@@ -33,9 +33,10 @@ def gateway(spec: Spec, discover: Callable[[], Awaitable[Mapping[str, Tool]]]) -
         tools = await discover()
         if tool:
             prefix = f"{spec.prefix}__"
-            name = tool if tool not in tools and tool.startswith(prefix) else prefix + tool
+            whole = tool.startswith(prefix) and all(each.name != prefix + tool for each in tools)
+            name = tool if whole else prefix + tool
             return await _forward(context.session, name, arguments or {})
-        visible = [each for each in tools.values() if context.session._view._is_visible(each)]
+        visible = [each for each in tools if context.session._view._is_visible(each)]
         if not visible:
             return ToolResult("This server has no tools that you may use.", value=[])
         lines = ["Call one of these by its name, or through this tool:", *map(describe, visible)]

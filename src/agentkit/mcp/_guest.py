@@ -181,8 +181,13 @@ def _wording(request: ApprovalRequest) -> str:
     for name, value in arguments.items():
         text = f"{compact(name)}: {compact(value)}"
         more = f"… ({len(text) - share} more characters)" if len(text) > share else ""
-        lines.append(text[:share] + more)
+        lines.append("".join(map(_visible, text[:share])) + more)
     return "\n".join(lines)
+
+
+def _visible(letter: str) -> str:
+    """A line break or a change of writing direction could disguise what is being approved."""
+    return letter if letter.isprintable() else ascii(letter)[1:-1]
 
 
 async def _pass_on(reports: MemoryObjectReceiveStream[Progress], context: Context) -> None:

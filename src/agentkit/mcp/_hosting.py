@@ -8,10 +8,12 @@ from typing import Any
 from agentkit.catalog import Catalog
 from agentkit.config import Config, ConfigPermissions
 from agentkit.config._edit import write_back
-from agentkit.mcp._sections import ADAPTER_SETTINGS, Entries, adapter_entries, find_entries
+from agentkit.config._keys import ADAPTER_SETTINGS
+from agentkit.mcp._plugin import MANIFEST
+from agentkit.mcp._sections import Entries, adapter_entries, find_entries
 from agentkit.mcp._servers import McpServers
 from agentkit.mcp._spec import FLAGS
-from agentkit.plugins import PluginHost
+from agentkit.plugins import Plugin, PluginHost
 from agentkit.tools import Check, Extension, Tool, Verdict
 
 
@@ -22,15 +24,15 @@ class AllServers(McpServers):
         return find_entries(data, whole=True) | adapter_entries(data)
 
 
-class _OtherServers(McpServers):
-    """The servers of a config that `mcp-adapter` does not offer."""
+class _HostedServers(AllServers):
+    """Those in the settings of `mcp-adapter` count only while it is enabled."""
 
     def _find(self, data: Any, *, whole: bool) -> Entries:
         entry = data
         for key in ADAPTER_SETTINGS[:-1]:
             entry = entry.get(key) if isinstance(entry, dict) else None
         enabled = isinstance(entry, dict) and entry.get("enabled") is True
-        return {} if enabled and not adapter_entries(data) else find_entries(data, whole=True)
+        return super()._find(data, whole=True) if enabled else find_entries(data, whole=True)
 
 
 class _Rules(ConfigPermissions):
@@ -55,7 +57,10 @@ async def hosting(config: Config) -> AsyncIterator[Catalog]:
     """A catalog with the config's permissions, plugins and servers, which follows its files."""
     catalog, rules = Catalog(), _Rules(config)
     catalog.use(rules)
-    async with rules, _OtherServers(catalog, config), PluginHost(catalog, config):
+    # The servers have one owner, or enabling `mcp-adapter` would have two race for their names.
+    idle_adapter = Plugin(MANIFEST, lambda api: None)
+    servers = _HostedServers(catalog, config)
+    async with rules, servers, PluginHost(catalog, config, plugins=[idle_adapter]):
         yield catalog
 
 

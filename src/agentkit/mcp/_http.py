@@ -28,7 +28,11 @@ _LOOPBACK = r"(127\.0\.0\.1|localhost|\[::1\])"
 
 
 def identify(context: Context) -> Hashable:
-    """Protocol 2026-07-28 has no sessions, so there a client is known by what it does send."""
+    """Protocol 2026-07-28 has no sessions, so there a client is known by what it does send.
+
+    Clients that send the same share a session. They already share the token and the caller, and
+    an approval or a stored result still takes the random id that only one of them was given.
+    """
     request: Request = context.request  # type: ignore[assignment]
     if not is_modern(context):
         return request.headers.get(_SESSION_HEADER)

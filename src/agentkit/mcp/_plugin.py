@@ -1,9 +1,11 @@
 """The plugin `mcp-adapter`: `McpServers`, as a service of a plugin host."""
 
-from agentkit.config._keys import SERVER_TABLES
-from agentkit.mcp._sections import ADAPTER_SETTINGS, Entries, adapter_entries, find_entries
+from agentkit.config import Config
+from agentkit.config._keys import SERVER_TABLES, dotted
+from agentkit.mcp._reports import McpError
+from agentkit.mcp._sections import Entries, adapter_entries, find_entries
 from agentkit.mcp._servers import McpServers
-from agentkit.plugins import PluginApi
+from agentkit.plugins import PluginApi, PluginError
 
 _SERVERS = {"type": ["object", "array", "null"]}
 
@@ -26,6 +28,15 @@ class Adapter(McpServers):
     def _find(self, data: object, *, whole: bool) -> Entries:
         return adapter_entries(data) or find_entries(data, whole=True)
 
+    def _watch_anew(self) -> None:
+        """The host watches the files."""
+
+    def reconfigure(self, config: Config) -> None:
+        try:
+            self.update(config)
+        except McpError as error:
+            raise PluginError(str(error)) from error
+
     async def start(self) -> None:
         await self.__aenter__()
 
@@ -34,10 +45,7 @@ class Adapter(McpServers):
 
 
 def register(api: PluginApi) -> None:
-    api.register_service(Adapter(api.catalog, api.host_config))
-    keys = [".".join(route) for route in SERVER_TABLES]
-    keys += [".".join((*ADAPTER_SETTINGS, key)) for key in ("servers", "mcpServers")]
-    if api.host_config._loaded is None:
-        api.register_reload(prefixes=keys)
-    else:  # the adapter follows the files itself, since a reload would close every connection
-        api.register_reload(noop_prefixes=keys)
+    adapter = Adapter(api.catalog, api.host_config)
+    api.register_service(adapter)
+    api.register_reload(map(dotted, SERVER_TABLES))
+    api._reconfigure = adapter.reconfigure  # a reload would close every connection

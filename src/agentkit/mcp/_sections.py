@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 
-from agentkit.config._keys import SERVER_TABLES
+from agentkit.config._keys import ADAPTER_SETTINGS, SERVER_TABLES
 from agentkit.mcp._reports import McpError
 from agentkit.mcp._spec import URL_KEYS, Expand, Spec, read_spec
 
 Route = tuple[str | int, ...]
 Entries = dict[str, tuple[Route, object]]  # by name: the keys that lead to an entry, and the entry
-
-ADAPTER_SETTINGS = ("plugins", "entries", "mcp-adapter", "config")
 
 
 def read_specs(entries: Entries, expand: Expand) -> dict[str, Spec]:

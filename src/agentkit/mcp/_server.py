@@ -1,9 +1,8 @@
 """One configured server: its tools in the catalog, and its connection when it has one."""
 
 import importlib
-import inspect
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from agentkit._extras import needs_extra
@@ -11,12 +10,14 @@ from agentkit._threads import in_thread
 from agentkit.catalog import Catalog
 from agentkit.errors import AgentKitError, ToolError
 from agentkit.mcp._cache import Cache
-from agentkit.mcp._definitions import Definition, flags_of, logger
+from agentkit.mcp._definitions import Definition, flags_of
 from agentkit.mcp._gateway import gateway
 from agentkit.mcp._reports import McpError, Origin, ServerStatus
+from agentkit.mcp._shelf import Shelf
 from agentkit.mcp._spec import Spec
-from agentkit.tools import ErrorKind, Tool, ToolContext, ToolResult, build_tool
+from agentkit.tools import ErrorKind, Tool, ToolContext, ToolResult
 from agentkit.tools._arguments import InvalidArguments
+from agentkit.tools._binding import Binding
 
 if TYPE_CHECKING:
     from agentkit.mcp._connection import Connection
@@ -39,15 +40,14 @@ class Server:
         self.spec = spec
         self.connection: Connection | None = None
         self.definitions: list[Definition] = []
-        self.tools: dict[str, Tool] = {}  # by the server's own names
-        self.gateway: Tool | None = None
+        self._tools: dict[str, Tool] = {}  # by the server's own names
+        self._gateway: Tool | None = None
+        self._shelf = Shelf(catalog, spec.name)
         self._cache = cache
         self._launch = launch
-        self._catalog = catalog
         self._origin: Origin = "none"
         self._error = spec.address.problem
         self._built: dict[str, tuple[Definition, dict[str, Any]]] = {}
-        self._signature: inspect.Signature | None = None
         self._sdk_loaded = False
         self._removed = False
 
@@ -58,10 +58,14 @@ class Server:
             target=self.spec.address.target,
             trusted=self.spec.trusted,
             connected=bool(connection and connection.ready.is_set() and not connection.retired),
-            tools=tuple(tool.name for tool in self._offered()),
+            tools=tuple(tool.name for tool in self._shelf.tools()),
             origin=self._origin,
             error=self._error,
         )
+
+    def tools(self) -> list[Tool]:
+        """The server's own tools that are in the catalog."""
+        return [tool for tool in self._shelf.tools() if tool is not self._gateway]
 
     def configure(self, spec: Spec) -> None:
         """Take on settings with the same address, and offer the tools."""
@@ -77,8 +81,7 @@ class Server:
     def remove(self) -> None:
         """Take the tools out of the catalog. Calls in flight finish."""
         self._removed = True
-        self._swap([])
-        self.tools, self.gateway = {}, None
+        self._shelf.place([])
         if self.connection is not None:
             self.connection.retire()
 
@@ -133,70 +136,41 @@ class Server:
     def _publish(self, *, new_gateway: bool = False) -> None:
         """Make the catalog match. A tool that has not changed stays the object that it is."""
         spec, tools, built = self.spec, {}, {}
-        for definition in self.definitions:
-            if spec.offers(name := definition["name"]):
-                built[name] = definition, flags_of(definition, spec.trusted, spec.flags_for(name))
-                same = name in self.tools and built[name] == self._built[name]
-                tools[name] = self.tools[name] if same else self._build(*built[name])
+        for definition in spec.offered(self.definitions):
+            name = definition["name"]
+            built[name] = definition, flags_of(definition, spec.trusted, spec.flags_for(name))
+            same = built[name] == self._built.get(name)
+            tools[name] = self._tools[name] if same else self._build(*built[name])
         # Once offered, the gateway stays: a model that listed through it will call through it.
-        door = self.gateway
+        door = self._gateway
         if (door is None and not self.definitions) or (door is not None and new_gateway):
             door = gateway(spec, self._known_tools)
-        kept = self._swap([*([door] if door else []), *tools.values()])
-        self.tools = {name: tool for name, tool in tools.items() if tool in kept}
-        self.gateway = door if door in kept else None
-        self._built = built
-
-    def _swap(self, wanted: list[Tool]) -> set[Tool]:
-        """Put `wanted` in the place of what is offered, and give those that were taken."""
-        catalog = self._catalog
-        ours = {tool for tool in self._offered() if catalog.get(tool.name) is tool}
-        kept = ours.intersection(wanted)
-        old, new = ours - kept, [tool for tool in wanted if tool not in kept]
-        try:
-            if old or new:
-                catalog.replace(old, new)
-            return set(wanted)
-        except AgentKitError:
-            pass  # a name is taken, which must cost only that tool
-        for tool in old:
-            if all(each.name != tool.name for each in new):
-                catalog.remove(tool)
-        for tool in new:
-            try:
-                catalog.replace([each for each in old if each.name == tool.name], [tool])
-                kept.add(tool)
-            except AgentKitError as error:
-                logger.warning("MCP server %r: a tool is left out. %s", self.spec.name, error)
-        return kept
-
-    def _offered(self) -> list[Tool]:
-        return [*([self.gateway] if self.gateway else []), *self.tools.values()]
+        self._shelf.place([*([door] if door else []), *tools.values()])
+        self._tools, self._gateway, self._built = tools, door, built
 
     def _build(self, definition: Definition, flags: dict[str, Any]) -> Tool:
         async def handler(context: ToolContext, /, **arguments: Any) -> ToolResult:
             return await self._call(tool, definition["name"], arguments, context)
 
-        # Reading each handler's signature anew would be much of the cost of listing.
-        self._signature = self._signature or inspect.signature(handler)
-        handler.__signature__ = self._signature  # type: ignore[attr-defined]
-        tool: Tool = build_tool(
-            handler,
+        binding: Any = _LateBinding(handler, definition["inputSchema"])
+        tool: Tool = Tool(
             name=f"{self.spec.prefix}__{definition['name']}",
             description=definition["description"],
             input_schema=definition["inputSchema"],
+            function=handler,
             source=f"mcp:{self.spec.name}",
+            _binding=binding,
             **flags,
         )
         return tool
 
-    async def _known_tools(self) -> Mapping[str, Tool]:
+    async def _known_tools(self) -> list[Tool]:
         if self._origin != "server" or not self.definitions:
             try:
                 await self.discover()
             except AgentKitError as error:
                 raise ToolError(str(error)) from None
-        return self.tools
+        return self.tools()
 
     async def _call(
         self, tool: Tool, name: str, arguments: dict[str, Any], context: ToolContext
@@ -207,7 +181,7 @@ class Server:
             except AgentKitError as error:
                 raise ToolError(f"{name} was not called. {error}") from None
             try:
-                current = self.tools.get(name)
+                current = self._tools.get(name)
                 changed = current is not tool and not self._removed
                 if changed and (refusal := _outdated(tool, current, arguments)):
                     return refusal
@@ -218,6 +192,24 @@ class Server:
             if result is not None:
                 return result
         raise ToolError(f"{name} was not called. MCP server {self.spec.name!r} keeps going away.")
+
+
+class _LateBinding:
+    """A `Binding` that is made at first use. Making them all would be most of a listing's cost."""
+
+    unbound = False  # all that a catalog asks
+
+    def __init__(self, handler: Callable[..., Any], schema: Mapping[str, Any]) -> None:
+        self._make = partial(Binding, handler, schema, {})
+
+    @cached_property
+    def _made(self) -> Binding:
+        return self._make()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # as `copy` asks, of an instance that is still empty
+            raise AttributeError(name)
+        return getattr(self._made, name)
 
 
 def _outdated(judged: Tool, current: Tool | None, arguments: dict[str, Any]) -> ToolResult | None:

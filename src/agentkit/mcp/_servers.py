@@ -84,7 +84,7 @@ class McpServers:
         """
         server = self._server(name)
         await server.discover()
-        return list(server.tools.values())
+        return server.tools()
 
     async def disconnect(self, name: str) -> None:
         """Close a server's connection, once its calls have finished. The next call reconnects."""

@@ -21,8 +21,10 @@ from agentkit.tools import build_tool
 Transport = Literal["stdio", "http", "sse"]
 Expand = Callable[[str], str]
 
-_SERVER_FLAGS = ("defer", "owner_only", "tags", "max_result_chars", "interrupt")
-FLAGS = (*_SERVER_FLAGS, "read_only", "concurrency_safe", "destructive", "timeout", "search_hint")
+FLAGS = (
+    *("read_only", "concurrency_safe", "destructive", "owner_only", "defer", "interrupt"),
+    *("max_result_chars", "timeout", "search_hint", "tags"),
+)
 _SECONDS = {"timeout": 300.0, "connect_timeout": 60.0, "idle_timeout": 300.0}
 _TRANSPORTS: dict[str, Transport] = {
     "stdio": "stdio",
@@ -91,8 +93,9 @@ class Spec:
     connect_timeout: float
     idle_timeout: float
 
-    def offers(self, tool: str) -> bool:
-        return bool(glob_matcher(self.include)(tool)) and not glob_matcher(self.exclude)(tool)
+    def offered(self, definitions: list[Definition]) -> list[Definition]:
+        included, excluded = glob_matcher(self.include), glob_matcher(self.exclude)
+        return [d for d in definitions if included(d["name"]) and not excluded(d["name"])]
 
     def flags_for(self, tool: str) -> dict[str, Any]:
         matching = (flags for glob, flags in self.flags if glob_matcher([glob])(tool))

@@ -10,7 +10,7 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, redirect_stdout, suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
 import attrs
@@ -31,6 +31,7 @@ from agentkit.session import Session
 from agentkit.tools import Caller, Tool, ToolContext, ToolResult
 
 TOKEN_VARIABLE = "AGENTKIT_MCP_TOKEN"
+T = TypeVar("T")
 
 
 @click.group("mcp")
@@ -86,7 +87,7 @@ def discover(names: tuple[str, ...], config: Config, write: bool, as_json: bool)
             for name in reports:
                 tasks.start_soon(discover_one, name, limiter)
 
-    anyio.run(discover_all)
+    _run(discover_all)
     for name, report in reports.items():
         if write and not report["error"]:
             try:
@@ -130,7 +131,7 @@ def call(tool: str, arguments: str, config: Config, as_json: bool) -> None:
             return await session.call(tool, arguments)
 
     with redirect_stdout(sys.stderr):  # for plugins that print
-        result = anyio.run(run)
+        result = _run(run)
     if result.result_id and (whole := results.read(user.id, result.result_id, 0, sys.maxsize)):
         result = result.replace(text=whole[0])  # the budget is for models
     if as_json:
@@ -172,7 +173,7 @@ def serve(
             run = partial(serve_wire, stack.enter_context(claim_stdio()))
 
         async def main() -> None:
-            async with _until_signalled(), hosting(config) as catalog:
+            async with _until_signalled(signal.SIGTERM, signal.SIGINT), hosting(config) as catalog:
                 await run(catalog, caller=Caller(caller, owner=owner), use=use)
 
         anyio.run(main)
@@ -214,15 +215,22 @@ def _as_json(result: ToolResult) -> dict[str, Any]:
     return {"text": result.text, "error": result.error, "value": value, "images": images}
 
 
+def _run(work: Callable[[], Awaitable[T]]) -> T:
+    async def main() -> T:
+        async with _until_signalled(signal.SIGTERM):
+            return await work()
+        raise McpError("Stopped by SIGTERM. A call that had begun may have done its work.")
+
+    return anyio.run(main)
+
+
 @asynccontextmanager
-async def _until_signalled() -> AsyncIterator[None]:
-    """Clients end a server with SIGTERM, and its own servers must still be closed."""
+async def _until_signalled(*numbers: signal.Signals) -> AsyncIterator[None]:
+    """Servers have process groups of their own, so only an orderly end takes them along."""
 
     async def wait() -> None:
-        with (
-            suppress(NotImplementedError),  # on Windows
-            anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals,
-        ):
+        # Windows has no such receiver, and neither has a thread other than the main one.
+        with suppress(RuntimeError), anyio.open_signal_receiver(*numbers) as signals:
             async for _ in signals:
                 scope.cancel()
 
