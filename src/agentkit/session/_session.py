@@ -252,7 +252,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "use": (lambda value: isinstance(value, Iterable), "a list of extensions"),
     "id": (lambda value: value is None or isinstance(value, str), "text"),
     "approve": (lambda value: value is None or callable(value), "a function of the request"),
-    "results": (lambda value: value is None or isinstance(value, ResultStore), "a ResultStore"),
+    "results": (lambda value: value is None or hasattr(value, "write"), "a ResultStore"),
     "max_concurrency": (_is_positive, "a positive int"),
     "max_turn_chars": (lambda value: value is None or _is_positive(value), "a positive int"),
     "on_progress": (
