@@ -184,3 +184,19 @@ def test_during_is_held_for_a_request_and_learns_its_outcome(log):
         raise KeyError
     assert log == [("one", "success"), ("two", "failed")]
     assert session.current_request is None
+
+
+@pytest.mark.parametrize(("parent", "child"), [("guest", "admin"), ("admin", "guest")])
+async def test_a_child_cannot_get_past_a_guard_by_changing_its_caller(noting, log, parent, child):
+    class NoGuests(Extension):
+        def guard(self, check):
+            return Verdict.deny("No guests.") if check.caller.id == "guest" else None
+
+    session = Session([noting("a")], use=[NoGuests()], caller=Caller(parent))
+    assert ((await session.child(Caller(child)).call("a")).error, log) == ("denied", [])
+
+
+async def test_a_childs_call_counts_once(noting):
+    session = Session([noting("a")], use=[Count()], caller=Caller("ana"))
+    await session.child(Caller("bo")).child(session.caller).call("a")
+    assert session.instructions() == "1 calls so far."

@@ -188,7 +188,9 @@ class Session:
             raise DefinitionError(
                 f"A child's caller cannot be an owner, since {self.caller.id!r} is not one."
             )
-        callers = view.callers if caller is None else (*view.callers, caller)
+        callers = view.callers
+        if caller is not None:
+            callers = (*(each for each in callers if each != caller), caller)
         child = copy.copy(self)
         child._view = View(
             view.catalog, view.own_extensions, callers, view.profiles + profile(only)
