@@ -41,6 +41,7 @@ _RECEIPT = f"""INSERT INTO receipts VALUES (?, ?, ?) ON CONFLICT (writer)
 _SECONDS_TO_KEEP_RECEIPTS = 7 * 24 * 3600
 _SECONDS_BETWEEN_TRIES = 0.1
 _MOST_DEFERRED = 500
+_READS = ("SELECT", "SHOW", "WITH RECURSIVE")
 _DEFAULTS = {
     "connect_timeout": 10,
     "fallback_application_name": "agentkit",
@@ -211,7 +212,7 @@ class _Connection:
         self._pipeline.close()
 
     def _add(self, sql: str, parameters: Parameters) -> None:
-        self._wrote = self._wrote or not sql.lstrip().startswith(("SELECT", "SHOW"))
+        self._wrote = self._wrote or not sql.lstrip().startswith(_READS)
         self._waiting.append((sql, parameters))
 
     def _flush(self) -> PGresult:

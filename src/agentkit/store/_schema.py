@@ -16,6 +16,8 @@ _LEDGER = "agentkit_migrations"
 
 # `waiting` counts a task's open edges, those whose blocker is not completed, so that a claim never
 # looks at a blocked task. An `owner` or `actor` of '' is nobody.
+# A task's history is a chain from its `last_change` through each change's `previous` to 0, as an
+# index would slow every commit. `previous_change` carries that link from the task to the change.
 _TASKS = (
     """CREATE TABLE tasks (
         list TEXT NOT NULL,
@@ -35,6 +37,8 @@ _TASKS = (
         lease DOUBLE PRECISION,
         token TEXT,
         waiting BIGINT NOT NULL,
+        last_change BIGINT NOT NULL,
+        previous_change BIGINT NOT NULL,
         PRIMARY KEY (list, id)
     )""",
     "CREATE INDEX tasks_pending ON tasks (list, owner, waiting, id) WHERE status = 'pending'",
@@ -50,6 +54,7 @@ _TASKS = (
     """CREATE TABLE task_changes (
         list TEXT NOT NULL,
         number BIGINT NOT NULL,
+        previous BIGINT NOT NULL,
         task BIGINT NOT NULL,
         at DOUBLE PRECISION NOT NULL,
         actor TEXT NOT NULL,
@@ -57,7 +62,6 @@ _TASKS = (
         fields TEXT NOT NULL,
         PRIMARY KEY (list, number)
     ) {keyed}""",
-    "CREATE INDEX task_changes_by_task ON task_changes (task, list, number)",
 )
 
 _RESULTS = (

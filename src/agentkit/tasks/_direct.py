@@ -4,7 +4,7 @@
 only where it would have nothing to refuse or expire, and then make the same change. Where they
 match nothing, `_edits` decides.
 
-Each leaves a fresh `mark` in the task's `token`, by which it is found if its answer is lost.
+On a server, each leaves a fresh `mark` in the task's `token`, to be found by if its answer is lost.
 """
 
 import os
@@ -15,6 +15,7 @@ from agentkit.store import Store
 from agentkit.store._database import Row
 from agentkit.store._store import Transaction
 from agentkit.tasks._checks import to_json
+from agentkit.tasks._history import NEXT_CHANGE, History
 from agentkit.tasks._rows import Rows, columns, from_row
 from agentkit.tasks._task import Claim, Status, Task
 
@@ -25,12 +26,13 @@ class _Change(NamedTuple):
     unblocks: bool
 
 
+_NEXT_CHANGE = NEXT_CHANGE.replace("?", ":list")
 _READY = "FROM tasks WHERE list = :list AND status = 'pending' AND waiting < 1"
 _CLAIM = _Change(
     "claimed",
     f"""UPDATE tasks SET status = 'in_progress', owner = :owner, version = version + 1,
         token = :mark, lease = :lease, updated_at = :now, started_at = :now,
-        expires_at = :now + :lease
+        expires_at = :now + :lease, {_NEXT_CHANGE}
     WHERE list = :list AND id = (SELECT id {_READY} AND owner = '' ORDER BY waiting, id LIMIT 1)
         AND (SELECT id {_READY} AND owner = :owner ORDER BY waiting, id LIMIT 1) IS NULL
         AND NOT EXISTS (SELECT 1 FROM tasks WHERE list = :list AND expires_at <= :now)""",
@@ -38,7 +40,7 @@ _CLAIM = _Change(
 )
 _COMPLETE = _Change(
     "updated",
-    """UPDATE tasks SET status = 'completed', version = version + 1,
+    f"""UPDATE tasks SET status = 'completed', version = version + 1, {_NEXT_CHANGE},
         token = :mark, lease = NULL, updated_at = :now, finished_at = :now, expires_at = NULL
     WHERE list = :list AND id = :id AND token = :token AND status = 'in_progress' AND waiting < 1
         AND COALESCE(expires_at > :now, TRUE) AND COALESCE(progress, 1) = 1""",
@@ -46,13 +48,12 @@ _COMPLETE = _Change(
 )
 _COMPLETED = to_json({"status": Status.COMPLETED})
 
-# What `Rows.record` and `Rows.unblock` do, as parts of the same statement. Dependants are looked up
-# one by one: given a set of ids, the planner may go through the whole list instead.
+# What `History.record` and `Rows.unblock` do, as parts of the same statement. Dependants are
+# looked up one by one: given a set of ids, the planner may go through the whole list.
 _RECORD = """, recorded AS (
-    INSERT INTO task_changes (list, number, task, at, actor, action, fields)
-    SELECT :list, 1 + COALESCE(
-        (SELECT number FROM task_changes WHERE list = :list ORDER BY number DESC LIMIT 1), 0),
-        id, updated_at, owner, '{action}', :fields FROM changed)"""
+    INSERT INTO task_changes (list, number, previous, task, at, actor, action, fields)
+    SELECT :list, last_change, previous_change, id, updated_at, owner, '{action}', :fields
+    FROM changed)"""
 _UNBLOCK = """, closed AS (
     UPDATE task_edges SET open = 0
     WHERE blocker = (SELECT id FROM changed WHERE blocks IS NOT NULL) AND list = :list
@@ -73,7 +74,7 @@ def claim(store: Store, name: str, owner: str, lease: float) -> Claim | None:
 
 def complete(store: Store, name: str, id: str, token: str) -> Task | None:
     """Complete a task, if `token` holds it and only its status would be recorded."""
-    mark = os.urandom(12).hex()
+    mark = os.urandom(12).hex() if store._can_write_at_once else None
     values = {"list": name, "mark": mark, "fields": _COMPLETED, "id": int(id), "token": token}
     return _make(store, _COMPLETE, values)
 
@@ -85,10 +86,10 @@ def _make(store: Store, change: _Change, values: dict[str, Any]) -> Task | None:
         found = tx.query(_returning(change, concat), values | {"now": round(tx.now, 6)})
         if not found:
             return None
-        task, rows = from_row(found[0]).task, Rows(tx, values["list"], concat)
-        rows.record(task, task.owner, change.action, values["fields"])
-        if change.unblocks:
-            rows.unblock(task)
+        task = from_row(found[0]).task
+        History(tx, values["list"]).record(task.id, task.owner, change.action, values["fields"])
+        if task.blocks and change.unblocks:
+            Rows(tx, values["list"], concat).unblock(task)
         return task
 
     def find(tx: Transaction) -> list[Row]:
@@ -110,4 +111,5 @@ def _returning(change: _Change, concat: str) -> str:
 @cache
 def _as_one(change: _Change, concat: str) -> str:
     effects = _RECORD.format(action=change.action) + (_UNBLOCK if change.unblocks else "")
-    return f"WITH changed AS ({_returning(change, concat)}){effects} SELECT * FROM changed"
+    changed = f"{_returning(change, concat)}, last_change, previous_change"
+    return f"WITH changed AS ({changed}){effects} SELECT * FROM changed"

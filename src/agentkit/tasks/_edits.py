@@ -32,16 +32,6 @@ class Edit:
     actor: str | None = None
     force: bool = False
 
-    @property
-    def only_completes(self) -> bool:
-        return self.status == Status.COMPLETED and not (
-            self.values
-            or self.metadata
-            or self.add_blocked_by + self.remove_blocked_by + self.add_blocks + self.remove_blocks
-            or self.version is not None
-            or self.actor
-        )
-
 
 def create(rows: Rows, edit: Edit) -> Task:
     id, now = str(rows.last_id() + 1), rows.now
@@ -52,7 +42,7 @@ def create(rows: Rows, edit: Edit) -> Task:
     task, edges = _rewire(rows, task, edit.add_blocked_by, ())
     rows.insert(task)
     fields = {field: value for field in _RECORDED if (value := getattr(task, field))}
-    rows.record(task, edit.actor, "created", _checks.to_json(fields | edges))
+    rows.history.record(id, edit.actor, "created", _checks.to_json(fields | edges))
     if edit.add_blocks:
         task = _rewire_dependants(rows, task, edit)
         _refuse_cycle(rows, task)
@@ -129,7 +119,7 @@ def renew(rows: Rows, id: str, token: str, lease: float | None) -> Claim:
     task, lease = stored.task, lease or stored.lease
     if lease is not None:
         task = task._with(expires_at=rows.now + timedelta(seconds=lease))
-        rows.save(Stored(task, token, lease))
+        rows.renew(task, lease)
     return Claim(task, token)
 
 
@@ -182,7 +172,7 @@ def _keep(
         return after.task
     task = after.task._with(version=before.version + 1, updated_at=rows.now)
     rows.save(Stored(task, after.token, after.lease), fields)
-    rows.record(task, actor, action, _checks.to_json(fields))
+    rows.history.record(task.id, actor, action, _checks.to_json(fields))
     return task
 
 

@@ -136,6 +136,14 @@ class TaskRegistry:
             CycleError: Tasks would wait for each other.
         """
         task_id = _checks.task_id(id)
+        others = (subject, description, progress, metadata, version, actor)
+        edges = (add_blocked_by, remove_blocked_by, add_blocks, remove_blocks)
+        only_status = owner is ... and others == (None,) * 6 and edges == ((),) * 4
+        if only_status and status == "completed" and token is not None:
+            token = _checks.text("token", token)
+            if task := _direct.complete(self._store, self._name, task_id, token):
+                return task
+
         texts = {"subject": subject, "description": description}
         values: dict[str, Any] = {k: _checks.text(k, v) for k, v in texts.items() if v is not None}
         if owner is not ...:
@@ -155,9 +163,6 @@ class TaskRegistry:
             actor=_checks.name("actor", actor),
             force=force,
         )
-        token = edit.token if edit.only_completes else None
-        if token and (task := _direct.complete(self._store, self._name, task_id, token)):
-            return task
         return self._write(lambda rows: _edits.update(rows, task_id, edit))
 
     def claim(self, owner: str, *, lease: float | None = 300, id: Id | None = None) -> Claim | None:
@@ -195,11 +200,11 @@ class TaskRegistry:
 
     def history(self, id: Id) -> builtins.list[Change]:
         """A task's changes, oldest first."""
-        return self._read(lambda rows: rows.history(_checks.task_id(id)))
+        return self._read(lambda rows: rows.history.of(rows.load(_checks.task_id(id)).task.id))
 
     def cursor(self) -> int:
         """The cursor of the list's latest change, or 0."""
-        return self._read(Rows.cursor)
+        return self._read(lambda rows: rows.history.cursor())
 
     def watch(self, after: int | None = None) -> AsyncIterator[Change]:
         """The list's changes from any process, in order and without end.
@@ -219,7 +224,7 @@ class TaskRegistry:
 
     def _look(self, after: int) -> tuple[builtins.list[Change], float | None]:
         def look(rows: Rows) -> tuple[list[Change], float | None]:
-            changes = rows.changes(after, _CHANGES_A_READ)
+            changes = rows.history.after(after, _CHANGES_A_READ)
             expiry = None if changes else rows.next_expiry()
             return changes, None if expiry is None else (expiry - rows.now).total_seconds()
 

@@ -13,7 +13,8 @@ from agentkit.store._database import Row, Value
 from agentkit.store._store import Transaction
 from agentkit.tasks._checks import to_json
 from agentkit.tasks._errors import UnknownTaskError
-from agentkit.tasks._task import Change, Status, Task
+from agentkit.tasks._history import CURSOR, NEXT_CHANGE, History
+from agentkit.tasks._task import Status, Task
 
 _READY = "status = 'pending' AND waiting < 1"
 # Only the index of pending tasks has this order, so no planner walks past blocked ones.
@@ -21,8 +22,6 @@ _FIRST_READY = f"""SELECT id FROM tasks WHERE list = ? AND owner = ? AND {_READY
     ORDER BY waiting, id LIMIT 1"""
 _NEXT_EXPIRY = """SELECT expires_at FROM tasks WHERE list = ? AND expires_at IS NOT NULL
     ORDER BY expires_at LIMIT 1"""
-_CURSOR = """SELECT COALESCE(
-    (SELECT number FROM task_changes WHERE list = ? ORDER BY number DESC LIMIT 1), 0)"""
 _IDS_A_QUERY = 100
 _TASKS_WALKED_ONE_BY_ONE = 100
 
@@ -42,6 +41,7 @@ class Rows:
         self._tx = tx
         self._list = name
         self._concat = concat
+        self.history = History(tx, name)
 
     @cached_property
     def now(self) -> datetime:
@@ -77,7 +77,7 @@ class Rows:
         )
         if row is None:
             return None, self.next_expiry()
-        return from_row(row[:-1]).task, _time(row[-1])
+        return from_row(row).task, _time(row[-1])
 
     def next_expiry(self) -> datetime | None:
         row = self._tx.one(_NEXT_EXPIRY, (self._list,))
@@ -112,27 +112,35 @@ class Rows:
 
     def insert(self, task: Task) -> None:
         self._tx.defer(
-            """INSERT INTO tasks (list, id, subject, description, status, owner, metadata, version,
-            created_at, updated_at, waiting) VALUES (?, ?, ?, ?, 'pending', ?, ?, 1, ?, ?, ?)""",
+            f"""INSERT INTO tasks (list, id, subject, description, status, owner, metadata, version,
+            created_at, updated_at, waiting, last_change, previous_change)
+            VALUES (?, ?, ?, ?, 'pending', ?, ?, 1, ?, ?, ?, {CURSOR} + 1, 0)""",
             (
                 *(self._list, int(task.id), task.subject, task.description, task.owner or ""),
                 to_json(task.metadata),
                 *(task.created_at.timestamp(), task.updated_at.timestamp(), len(task.waiting_on)),
+                self._list,
             ),
         )
 
-    def save(self, stored: Stored, changed: Iterable[str] = ()) -> None:
-        """Write a task's state, and those of its texts that are among the `changed` fields."""
+    def renew(self, task: Task, lease: float) -> None:
+        self._tx.defer(
+            "UPDATE tasks SET lease = ?, expires_at = ? WHERE list = ? AND id = ?",
+            (lease, _seconds(task.expires_at), self._list, int(task.id)),
+        )
+
+    def save(self, stored: Stored, changed: Iterable[str]) -> None:
+        """Write a task's next version: its state, and its texts if they are among `changed`."""
         task = stored.task
         times = (task.updated_at, task.started_at, task.finished_at, task.expires_at)
         self._tx.defer(
-            """UPDATE tasks SET status = ?, owner = ?, progress = ?, version = ?, waiting = ?,
-            token = ?, lease = ?, updated_at = ?, started_at = ?, finished_at = ?, expires_at = ?
-            WHERE list = ? AND id = ?""",
+            f"""UPDATE tasks SET status = ?, owner = ?, progress = ?, version = ?, waiting = ?,
+            token = ?, lease = ?, updated_at = ?, started_at = ?, finished_at = ?, expires_at = ?,
+            {NEXT_CHANGE} WHERE list = ? AND id = ?""",
             (
                 *(task.status, task.owner or "", task.progress, task.version, len(task.waiting_on)),
-                *(stored.token, stored.lease, *[t.timestamp() if t else None for t in times]),
-                *(self._list, int(task.id)),
+                *(stored.token, stored.lease, *map(_seconds, times)),
+                *(self._list, self._list, int(task.id)),
             ),
         )
         if not {"subject", "description", "metadata"}.isdisjoint(changed):
@@ -184,38 +192,6 @@ class Rows:
 
         return blocks
 
-    def record(self, task: Task, actor: str | None, action: str, fields: str) -> None:
-        """Add to the history. `fields` is JSON text."""
-        self._tx.defer(
-            "INSERT INTO task_changes (list, number, task, at, actor, action, fields) "
-            f"VALUES (?, ({_CURSOR}) + 1, ?, ?, ?, ?, ?)",
-            (
-                *(self._list, self._list, int(task.id), task.updated_at.timestamp()),
-                *(actor or "", action, fields),
-            ),
-        )
-
-    def cursor(self) -> int:
-        last: int = self._tx.query(_CURSOR, (self._list,))[0][0]
-        return last
-
-    def history(self, id: str) -> list[Change]:
-        found = self._changes("task = ? ORDER BY number", (int(id),))
-        if not found:
-            raise self._unknown(id)
-        return found
-
-    def changes(self, after: int, limit: int) -> list[Change]:
-        return self._changes("number > ? ORDER BY number LIMIT ?", (after, limit))
-
-    def _changes(self, where: str, values: Sequence[Value]) -> list[Change]:
-        sql = "SELECT number, task, at, actor, action, fields FROM task_changes WHERE list = ?"
-        found = self._tx.query(f"{sql} AND {where}", (self._list, *values))
-        return [
-            Change(n, str(id), datetime.fromtimestamp(at, UTC), who or None, what, json.loads(new))
-            for n, id, at, who, what, new in found
-        ]
-
     def _select(self, where: str, values: Sequence[Value]) -> list[Stored]:
         sql = _selection(self._concat, where)
         return [from_row(row) for row in self._tx.query(sql, (self._list, *values))]
@@ -249,8 +225,9 @@ def columns(concat: str) -> str:
 
 
 def from_row(row: Row) -> Stored:
+    """The task in a row that starts with `columns`."""
     id, subject, description, status, owner, progress, metadata, version = row[:8]
-    created, updated, started, finished, expires, token, lease, dependants, blockers = row[8:]
+    created, updated, started, finished, expires, token, lease, dependants, blockers = row[8:17]
     signed = sorted(map(int, blockers.split(",")), key=abs) if blockers else None
     task = Task(
         id=str(id),
@@ -271,6 +248,10 @@ def from_row(row: Row) -> Stored:
         expires_at=_time(expires),
     )
     return Stored(task, token, lease)
+
+
+def _seconds(time: datetime | None) -> float | None:
+    return None if time is None else time.timestamp()
 
 
 def _time(seconds: float | None) -> datetime | None:
