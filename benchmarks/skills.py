@@ -2,7 +2,9 @@
 
 Recording: 2,000 calls of `record` in an open run, with nested arguments and a 10 kB result,
 beside `json.dumps` of the same call. Analysis: `analyze_skill` on the last 100 runs of logs of
-1,000 and 100,000 like runs. Contenders take turns, and the median of nine rounds counts.
+1,000 and 100,000 like runs. Hostile text: writing and analysing a run whose error is 30 kB of one
+repeated fragment, the slowest of several beside prose. Contenders take turns, and the median of
+nine rounds counts.
 """
 
 import json
@@ -10,11 +12,12 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from agentkit.skills import Interceptor, Recording, analyze_skill
+from agentkit.skills import Interceptor, Recording, analyze, analyze_skill, read_log
 from benchmarks._measure import race, report
 
 CALLS = 2_000
 CALL = "click", {"ref": "@e3", "options": {"wait": [1, 2]}}, "word " * 2_000
+FRAGMENTS = "some words ", "://", "a'", "a@a.", "mysql ", 'token "', "/a b", "-", "password=["
 
 
 def record():
@@ -39,6 +42,12 @@ def skill_with(root, runs):
     return skill
 
 
+def learn_from(skill, fragment):
+    with Interceptor(skill).run() as run:
+        run.record("t", error=(fragment * 30_000)[:30_000] + "@")
+    analyze(read_log(skill, 1))
+
+
 def main():
     seconds = race({"record": record, "dump": dump})
     report("µs to record a call", seconds["record"] / CALLS * 1e6, at_most=20)
@@ -46,6 +55,8 @@ def main():
     with tempfile.TemporaryDirectory() as root:
         skills = {runs: skill_with(Path(root), runs) for runs in (1_000, 100_000)}
         seconds = race({runs: partial(analyze_skill, skill) for runs, skill in skills.items()})
+        texts = race({each: partial(learn_from, skills[1_000], each) for each in FRAGMENTS})
+    report("the most hostile text, over prose", max(texts.values()) / texts[FRAGMENTS[0]])
     ratio = seconds[100_000] / seconds[1_000]
     report("analysing 100 runs: a log of 100,000 over one of 1,000", ratio, at_most=2)
 

@@ -61,6 +61,15 @@ def test_the_airline_runs_become_patches(run, cli, data_dir, tmp_path):
             {"role": "tool", "tool_call_id": "1", "content": "Error: no"},
         ],
         [{"role": "assistant", "content": [USE]}, {"role": "user", "content": [RESULT]}],
+        [
+            {"role": "assistant", "function_call": CALL["function"]},
+            {"role": "function", "name": "t", "content": "Error: no"},
+        ],
+        [
+            {"type": "web_search_call", "id": "0"},
+            {"type": "function_call", "call_id": "1", **CALL["function"]},
+            {"type": "function_call_output", "call_id": "1", "output": "Error: no"},
+        ],
     ],
 )
 def test_message_lists_are_imported(run, tmp_path, rest):

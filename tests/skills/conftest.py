@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 TEXT = (
@@ -22,3 +25,18 @@ def trace():
         return {"actual_execution": [dict(zip(names, s, strict=False)) for s in steps], **fields}
 
     return make
+
+
+@pytest.fixture
+def on_a_full_disk():
+    """Runs code in a process that can write no file past `room` bytes."""
+
+    def run(room, code, *arguments):
+        start = (
+            "import resource, sys\nfrom agentkit import skills\n"
+            f"resource.setrlimit(resource.RLIMIT_FSIZE, ({room}, {room}))\n"
+        )
+        command = [sys.executable, "-B", "-c", start + code, *arguments]
+        return subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+    return run

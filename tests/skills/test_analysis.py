@@ -29,6 +29,15 @@ from agentkit.skills import (
         ("订单123不存在", "订单98765不存在"),
         ('{"error": {"message": "slow down"}, "id": "a"}', '{"error": {"message": "slow down"}}'),
         ('Traceback (most recent call last):\n  File "a"\n    x\nOSError: bad', "OSError: bad"),
+        ("no file résumé.docx", "no file REPORT.PDF", "no file .env", "no file données/été.txt"),
+        ("Timeout 5ms exceeded.\nCall log:\n  - waiting for a", "Timeout 9ms exceeded."),
+        ('no column "a"\nLINE 1: select a from t\n  ^', 'no column "b"\nHINT: Perhaps c.'),
+        ("database is locked\n[SQL: DROP a]", "database is locked\n[SQL: VACUUM]"),
+        ("Collecting a\nERROR: disk full", "Building wheel\nDone\nERROR: disk full"),
+        ("bash: jq: command not found", "bash: line 1: jq: command not found"),
+        ("amount too high (500)", "amount too high (730)"),
+        ("Invalid code 1234", "Invalid code 9981"),
+        ("no results for 'a red hat'", "no results for 'blue shoes'"),
     ],
 )
 def test_errors_that_differ_only_in_values_are_one_cause(trace, errors):
@@ -53,15 +62,39 @@ def test_errors_that_differ_only_in_values_are_one_cause(trace, errors):
         ('{"error": "rate limit"}', '{"error": "bad input"}'),
         ("ValueError('no seats left')", "ValueError('card was declined')"),
         ("open: ENOENT", "open: EACCES"),
+        ("got 404 from server", "got 500 from server"),
+        ("Unexpected response: 401", "Unexpected response: 403"),
+        ("GET https://a.io -> 404", "GET https://a.io -> 500"),
+        ("API error (404)", "API error (500)"),
+        ("HTTP 404\nError: no luck", "HTTP 500\nError: no luck"),
+        ("Exit code 1\nerror: stopped", "Exit code 2\nerror: stopped"),
+        ("psycopg2.errors.UniqueViolation: x", "psycopg2.errors.NotNullViolation: x"),
+        ("Request failed: 'rate limit exceeded'", "Request failed: 'invalid api key'"),
+        ('{"errors": ["no name"]}', '{"errors": ["no quota"]}'),
+        ("auth/invalid-email", "auth/wrong-password"),
+        tuple("compiling a module\n" * 99 + end for end in ("fatal: disk full", "fatal: no git")),
+        tuple(
+            f'  + Exception Group Traceback (most recent call last):\n    |   File "a"\n'
+            f"    | {raised}\n    +------"
+            for raised in ("ValueError: bad", "OSError: gone")
+        ),
     ],
 )
 def test_codes_and_words_keep_causes_apart(trace, errors):
     assert len(analyze([trace(("t", {}, each)) for each in errors], 1).patterns) == 2
 
 
-def test_an_echoed_argument_is_a_value(trace):
-    runs = [trace(("t", {"user": n}, f"user {n} not found")) for n in ("ana", "bo", "cy")]
-    assert analyze(runs).patterns[0].cause == "user <*> not found"
+@pytest.mark.parametrize(
+    ("argument", "error", "values"),
+    [
+        ("{}", "user {} not found", ("ana", "bo", "cy")),
+        ("{}", "no element {}", (".login > button", "li:nth-child(2) a", "button[type=submit]")),
+        ("select * from {}", "no such table: {}", ("users", "orders", "items")),
+    ],
+)
+def test_an_echoed_argument_is_a_value(trace, argument, error, values):
+    runs = [trace(("t", {"a": argument.format(each)}, error.format(each))) for each in values]
+    assert analyze(runs).patterns[0].cause == error.format("<*>")
 
 
 @pytest.mark.parametrize(
@@ -132,3 +165,16 @@ def test_a_patch_is_judged_only_once_there_are_enough_runs(skill):
     work(8, None)
     (effect,) = analyze_skill(skill, limit=10).effects
     assert (effect.verdict, effect.before, effect.after, effect.runs_after) == ("better", 6, 0, 10)
+
+
+@pytest.mark.parametrize("step", [1, "save"])
+def test_a_hosts_skip_is_about_the_planned_step(trace, step):
+    label = {"type": "step_skip", "step": step, "reason": "not needed"}
+    line = trace(("a",), ("b",), modifications=[label], expected_plan=["a", "save", "b"])
+    assert [(p.tool, p.cause) for p in analyze([line], 1).patterns] == [("save", "not needed")]
+
+
+def test_a_patched_cause_stays_patched_when_only_one_value_recurs(skill, trace):
+    runs = [trace(("t", {"user": n}, f"user {n} not found")) for n in ("ana", "bo", "cy")]
+    patch = PatchManager(skill).propose(analyze(runs).patterns[0])
+    assert analyze(runs[:1] * 3, patches=[patch]).patterns[0].patch == "001"

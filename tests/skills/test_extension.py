@@ -25,7 +25,7 @@ def calls(skill):
 
 
 async def test_requests_subagents_and_resumed_calls_are_recorded(skill):
-    skills = Skills([skill.parent])
+    skills = Skills([skill.parent], carry_over=True)
     session = Session([click, wipe], use=[skills])
     assert "- web: Browse café pages." in session.instructions()
     with session.request("before any skill"):
@@ -70,3 +70,20 @@ def test_front_matter_is_read_whole_or_explained(skill, caplog):
     assert "line 3" in problem
     assert "quotes" in problem
     assert problem in caplog.text
+
+
+async def test_a_request_is_recorded_only_under_the_skills_that_it_loaded(skill):
+    session = Session([click], use=[Skills(skill.parent)])
+    with session.request("first"):
+        await session.call("load_skill", {"name": "web"})
+    with session.request("something else"):
+        await session.call("click", {"ref": -1})
+    assert [run.user_request for run in read_log(skill)] == ["first"]
+
+
+async def test_a_skill_still_loads_when_its_patches_cannot_be_read(skill, caplog):
+    (skill / ".evolution").mkdir()
+    (skill / ".evolution/manifest.json").write_text("<<<<<<< HEAD")
+    result = await Session(use=[Skills(skill.parent)]).call("load_skill", {"name": "web"})
+    assert "Click." in result.text
+    assert "manifest.json" in caplog.text

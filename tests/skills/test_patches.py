@@ -1,4 +1,6 @@
+import json
 import os
+import re
 import subprocess
 import sys
 
@@ -6,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentkit.skills import ConflictError, PatchError, PatchManager, analyze
+from agentkit.skills import PatchConflictError, PatchError, PatchManager, analyze
 from agentkit.skills._merge import merge
 from agentkit.skills._text import Text
 
@@ -70,7 +72,7 @@ def test_what_git_merges_is_merged_alike(tmp_path_factory, ours, theirs):
     command = ["git", "merge-file", "-p", "ours", "base", "theirs"]
     git = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     if ours & theirs:
-        with pytest.raises(ConflictError):
+        with pytest.raises(PatchConflictError):
             merge(*texts)
     elif git.returncode == 0:
         assert str(merge(*texts)) == git.stdout
@@ -82,7 +84,7 @@ def test_additions_at_the_end_both_survive_and_a_conflict_changes_nothing(skill)
     patches.apply(patches.create(original, original + "Mine.\n").id)
     patches.apply(patches.create("Click.", "Click twice.").id)
     file.write_text(upgrade := original.replace("Click.", "Tap.") + "Theirs.\n")
-    with pytest.raises(ConflictError, match="002"):
+    with pytest.raises(PatchConflictError, match="002"):
         patches.rebase()
     assert file.read_text() == upgrade
     patches.revert("002", keep_text=True)
@@ -155,3 +157,100 @@ def test_a_read_only_skill_is_patched_as_it_is_read(skill, tmp_path, monkeypatch
     assert ["Tap." in each.read_text() for each in skill.iterdir()] == [False]
     patches.revert(1)
     assert "Click." in patches.text()
+
+
+def foreign(skill, hunk, path="SKILL.md", applied=()):
+    """Patch 001 as OpenClaw writes it: no version, and no snapshot to merge from."""
+    folder = skill / ".evolution/patches"
+    folder.mkdir(parents=True)
+    (folder / "001-20260327-edit.patch").write_text(
+        '--- Skill Evolution Patch ---\n{"created": "2026-03-27T10:00:00.000Z"}\n---\n'
+        f"diff --git a/{path} b/{path}\nindex 1..2 100644\n--- a/{path}\n+++ b/{path}\n{hunk}"
+    )
+    (folder.parent / "manifest.json").write_text(json.dumps({"local_patches": applied}))
+    return PatchManager(skill)
+
+
+ADDS = "@@ -8,3 +8,4 @@\n Open.\n \n Click.\n+Retry.\n"
+
+
+def test_a_foreign_deletion_is_put_back_after_an_upgrade(skill):
+    hunk = "@@ -8,5 +8,4 @@\n Open.\n \n-Click.\n \n Close.\n"
+    patches = foreign(skill, hunk, applied=["001"])
+    assert (len(patches.rebase()), len(patches.rebase())) == (1, 0)
+    assert "Click." not in patches.text()
+
+
+def test_a_foreign_patch_that_the_file_has_is_not_doubled(skill):
+    patches = foreign(skill, ADDS)
+    (skill / "SKILL.md").write_text(patches.text().replace("Click.\n", "Click.\nRetry.\n"))
+    patches.apply(1)
+    assert patches.text().count("Retry.") == 1
+
+
+@pytest.mark.parametrize("padded", ["SKILL.md", ".evolution/patches/001-20260327-edit.patch"])
+def test_trailing_spaces_do_not_stop_a_patch(skill, padded):
+    patches = foreign(skill, ADDS)
+    (skill / padded).write_text((skill / padded).read_text().replace("\n", "  \n"))
+    before = patches.text()
+    patches.apply(1)
+    assert re.sub(r"Retry\. *\n", "", patches.text()) == before != patches.text()
+
+
+def test_a_diff_from_the_repositorys_root_names_the_skill(skill):
+    assert foreign(skill, ADDS, "skills/web/SKILL.md").apply("001-20260327-edit.patch").applied
+
+
+@pytest.mark.parametrize("path", ["skills/other/SKILL.md", "../web/SKILL.md", "web/notes.md"])
+def test_a_diff_of_another_file_is_refused(skill, path):
+    with pytest.raises(PatchError, match="only SKILL"):
+        foreign(skill, ADDS, path).apply(1)
+
+
+def test_a_patch_applied_after_an_upgrade_does_not_hide_the_missing_ones(skill):
+    patches = PatchManager(skill)
+    upgrade = patches.text() + "New.\n"
+    patches.apply(patches.create("Click.", "Tap.").id)
+    (skill / "SKILL.md").write_text(upgrade)
+    patches.apply(patches.propose(pattern("no")).id)
+    assert [each.id for each in patches.rebase()] == ["001"]
+    assert [patches.text().count(each) for each in ("Tap.", "`no`", "New.")] == [1, 1, 1]
+
+
+def test_patches_on_top_of_each_other_are_rebased(skill):
+    patches = PatchManager(skill)
+    upgrade = patches.text() + "New.\n"
+    for old, new in [("Click.", "Tap."), ("Open.", "Load."), ("Tap.", "Tap twice.")]:
+        patches.apply(patches.create(old, new).id)
+    patches.revert(2)
+    assert not patches.rebase()
+    (skill / "SKILL.md").write_text(upgrade)
+    assert len(patches.rebase()) == 2
+    assert patches.text() == upgrade.replace("Click.", "Tap twice.")
+
+
+def test_notes_of_a_newer_version_are_refused(skill):
+    patches = PatchManager(skill)
+    (skill / "SKILL.md").write_text(patches.text() + "<!-- agentkit:learned-notes v2 -->\n")
+    with pytest.raises(PatchError, match="Upgrade"):
+        patches.propose(pattern("no"))
+
+
+def test_processes_apply_a_patch_once(skill):
+    patches = PatchManager(skill)
+    patches.create("Click.", "Click.\nRetry.")
+    command = [sys.executable, "-m", "agentkit", "skills", "apply", skill, "1", "--yes"]
+    children = [subprocess.Popen(command) for _ in range(3)]
+    assert sorted(child.wait(120) for child in children) == [0, 1, 1]
+    assert patches.text().count("Retry.") == 1
+
+
+@pytest.mark.parametrize("room", [0, 100, 300])
+def test_a_full_disk_leaves_the_skill_as_it_was(skill, on_a_full_disk, room):
+    patches = PatchManager(skill)
+    original = patches.text()
+    patches.create("Click.", "Tap.")
+    child = on_a_full_disk(room, "skills.PatchManager(sys.argv[1]).apply(1)", skill)
+    assert "File too large" in child.stderr
+    assert (patches.text(), patches.get(1).applied) == (original, False)
+    assert not list(skill.rglob("*.tmp"))

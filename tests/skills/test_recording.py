@@ -34,6 +34,29 @@ def record(skill, *call, **named):
         ([4111111111111111], "41111111"),
         ("-----BEGIN RSA PRIVATE KEY-----\nMIIabc", "MIIabc"),
         (ValueError(KEY), KEY),
+        *(
+            (text, "hunter")
+            for text in [
+                "docker login -u me -p hunter",
+                "redis-cli -a hunter",
+                "aws configure set aws_secret_access_key hunter",
+                "CREATE USER a IDENTIFIED BY 'hunter'",
+                "postgres://me:hunter/1@db/x",
+                "STRIPE_KEY=hunter",
+                "secret_key = b'hunter'",
+                "get(url, auth=('me', 'hunter'))",
+                "page.fill('#password', 'hunter')",
+                '<input type="password" value="hunter">',
+                "password:\n  hunter\nuser: me",
+                "Incorrect API key provided: hunter2",
+                "my password is hunter",
+                "密码：hunter",
+                "https://a.io/back?code=hunter0123456789",
+                "x " * 20_000 + "password=hunter",
+                {"element": "Password textbox", "text": "hunter"},
+                {"openai_key": "hunter0123456789"},
+            ]
+        ),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -46,6 +69,7 @@ def test_secrets_reach_no_field(skill, value, secret):
 
 def test_ordinary_values_stay_and_echoes_of_secrets_go(skill):
     plain = {"max_tokens": 5, "author": "Ana", "at": 1711111111111, "note": "token: expired"}
+    plain |= {"key": "Enter", "issue_key": "SHOP-12", "url": "http://a.io:80/@me", "id": "mapping"}
     record(skill, plain | {"password": "hunter22"}, "x " * 9999, "hunter22 is wrong")
     (step,) = read_log(skill)[0].actual_execution
     assert step.params == plain | {"password": "[redacted]"}
@@ -120,3 +144,56 @@ def test_the_local_config_is_heeded_and_a_newer_log_refused(skill):
     (skill / LOG).write_text('{"version": 2}')
     with pytest.raises(SkillError, match="Upgrade"):
         read_log(skill, 5)
+
+
+@pytest.mark.parametrize("room", [0, 100])
+def test_a_full_disk_breaks_neither_the_host_nor_the_log(skill, on_a_full_disk, room):
+    code = "with skills.Interceptor(sys.argv[1]).run('hi') as run: run.record('t')"
+    child = on_a_full_disk(room, code, skill)
+    assert (child.returncode, "not recorded" in child.stderr) == (0, True)
+    record(skill)
+    assert len(read_log(skill)) == 1
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    "save",
+    [
+        json.dumps,
+        lambda lines: json.dumps(lines, indent=2),
+        lambda lines: "\n".join(json.dumps(each, indent=2) for each in lines),
+    ],
+)
+def test_a_log_saved_as_an_array_or_indented_opens(skill, trace, save, encoding):
+    record(skill)
+    (skill / LOG).write_text(save([trace(user_request=n) for n in "012"]), encoding=encoding)
+    record(skill)
+    log = read_log(skill)
+    assert ([run.user_request[-1] for run in log], log.skipped) == (list("012i"), 0)
+
+
+@pytest.mark.parametrize("error", ["denied", "interrupted", KeyboardInterrupt()])
+def test_a_planned_call_that_was_stopped_teaches_nothing(skill, error):
+    with Interceptor(skill).run("hi", ["pay", "log"]) as run:
+        run.record("pay", error=error)
+        run.record("log")
+    assert not analyze_skill(skill, threshold=1).patterns
+
+
+def test_an_interrupted_run_skipped_no_step(skill):
+    with pytest.raises(KeyboardInterrupt), Interceptor(skill).run("hi", ["pay"]):
+        raise KeyboardInterrupt
+    assert not analyze_skill(skill, threshold=1).patterns
+
+
+def test_a_correction_of_the_timeout_alone_is_a_timeout_adjust(skill):
+    record(skill, {"timeout": 30}, corrected_from={"timeout": 5}, reason="slow page")
+    (pattern,) = analyze_skill(skill, threshold=1).patterns
+    assert (pattern.type, pattern.cause) == ("timeout_adjust", "slow page")
+
+
+@pytest.mark.parametrize("frames", [1, 40, 4000])
+def test_a_long_traceback_keeps_its_cause(skill, frames):
+    stack = '  File "/app/a.py", line 1, in f\n    f()\n' * frames
+    record(skill, error=f"Traceback (most recent call last):\n{stack}OSError: {'no room ' * 60}")
+    assert analyze_skill(skill, threshold=1).patterns[0].cause.startswith("OSError: no room")

@@ -2,12 +2,13 @@
 
 from agentkit.skills._analysis import Analysis, Pattern, SharedCause, analyze, shared_causes
 from agentkit.skills._effect import Effect
-from agentkit.skills._errors import ConflictError, PackageError, PatchError, SkillError
+from agentkit.skills._errors import PackageError, PatchConflictError, PatchError, SkillError
 from agentkit.skills._extension import Skills
+from agentkit.skills._install import install
 from agentkit.skills._interceptor import Interceptor
 from agentkit.skills._log import Log, read_log
 from agentkit.skills._manager import PatchManager
-from agentkit.skills._package import install, pack
+from agentkit.skills._package import pack
 from agentkit.skills._patch import Patch
 from agentkit.skills._recording import Recording
 from agentkit.skills._review import analyze_skill
@@ -18,13 +19,13 @@ from agentkit.skills._traces import import_runs
 
 __all__ = [
     "Analysis",
-    "ConflictError",
     "Effect",
     "Interceptor",
     "Log",
     "Modification",
     "PackageError",
     "Patch",
+    "PatchConflictError",
     "PatchError",
     "PatchManager",
     "Pattern",

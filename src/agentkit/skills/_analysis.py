@@ -193,8 +193,7 @@ def _pattern(
         any(step.tool == tool and step.error is None for step in run.actual_execution)
         for run, _ in traced[max(by_run) + 1 :]
     )
-    made = [each for each in patches if each.cause and each.tool == tool]
-    made = [each for each in made if key_of(each.cause) == key_of(cause)]
+    made = [p for p in patches if p.cause and any(f.has(p.tool, p.cause) for f in findings)]
     return Pattern(
         tool=tool,
         cause=cause,

@@ -9,21 +9,18 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from http import HTTPStatus
 
+from agentkit.skills._message import TROUBLE, message_in
+
 MASK = "<*>"
 
-_MAX_READ_CHARS = 1_000
 _MAX_CAUSE_CHARS = 240
 
 _EDGE = r"(?<![A-Za-z0-9_])"
 _END = r"(?![A-Za-z0-9_])"
+_LETTERS = "A-Za-z_À-ɏͰ-ӿ"  # of scripts that put spaces between words
 _QUOTED = (
     rf"""{_EDGE}(?:[bru]?"(?:[^"\\]|\\.)*+"|[bru]?'(?:[^'\\]|\\.|'(?=[a-z]))*+'|`[^`']*+[`'])"""
     rf"{_END}|`[^`]*+`|“[^”]*+”|„[^“]*+“|‘[^’]*+’|«[^»]*+»|「[^」]*+」"
-)
-_TELLING_FIELD = (
-    r"""(?i)["'](error|error_?(?:message|description|code|type)|message|msg|detail|reason|title"""
-    r"""|type|code|status|status_?code|exit_?code|return_?code|stderr)["']\s*:\s*"""
-    r"""(?:"((?:[^"\\]|\\.)*+)"?|'((?:[^'\\]|\\.)*+)'?|(-?\d+))"""
 )
 
 # A path may hold spaces, but none of the words with which a sentence goes on after it.
@@ -44,8 +41,8 @@ _LAST = (
 _SEGMENTS = rf"(?:{_PIECE}(?:{_MORE}){{0,4}}[/\\]++)*+{_LAST}"
 _PATH = (
     rf"(?<![A-Za-z0-9_/\\>*])(?:[A-Za-z]:[/\\]++|\\\\|(?:~|\.\.?)[/\\]|/(?=[^\s/])){_SEGMENTS}"
-    rf"|{_EDGE}(?!I/O|and/or|read/write|N/A|(?:application|text|image)/)"
-    rf"[A-Za-z0-9_.@-]++[/\\](?=\S){_SEGMENTS}"
+    rf"|(?<![{_LETTERS}\d])(?!I/O|and/or|read/write|N/A|(?:application|text|image)/)"
+    rf"[{_LETTERS}\d.@-]++[/\\](?=\S){_SEGMENTS}"
 )
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}\.?"
 _UNIT = (
@@ -67,7 +64,8 @@ _VALUES = (
     rf"(?:{_EDGE}(?:(?:{_UNIT}) (?=\d)(?<=[A-Z] )|[-+]))?[$€£¥₹]?-?{_EDGE}"
     rf"(?=[A-Za-z_.-]*+\d)[A-Za-z0-9_]++(?:[-.+=][A-Za-z0-9_]++|[,:'’]\d[A-Za-z0-9_]*+)*+"
     rf"(?: ?[%$€£¥₹]| (?:{_UNIT}){_END})?",
-    rf"{_EDGE}(?!e\.g|i\.e)[A-Za-z_-]++(?:\.[A-Za-z_-]+)*\.[a-z]{{1,5}}{_END}(?![.(]\w)",
+    rf"(?<![{_LETTERS}\d])(?!e\.g|i\.e)[{_LETTERS}-]++(?:\.[{_LETTERS}-]+)*"
+    rf"\.(?:[a-z]{{1,5}}|[A-Z]{{3,4}}){_END}(?![.(]\w)|(?<!\S)\.[a-z][\w-]++",
 )
 
 _compiled: Callable[..., re.Pattern[str]] = cache(re.compile)
@@ -80,19 +78,25 @@ def _pattern() -> re.Pattern[str]:
         r"(?i:(?:exit(?:ed)?(?: with)?(?:[ _]?(?:code|status))?|return[ _]?code|rc|signal|errno"
         r"|winerror|http(?:/[\d.]+)?(?: ?error)?|status(?:[ _]?code)?(?: of)?|sqlstate"
         r"|(?:error|response)[ _]?code)[ :=(\[]{1,3}-?\d[\dA-Fx]{0,9}"
-        r"|(?<!zip )(?<!postal )(?:code[ :=]{1,2}|error )(?:-\d{1,5}|\d{1,4}))(?![.,:-]\d)",
+        r"|(?<!zip )(?<!postal )(?<!invalid )(?<!wrong )(?<!promo )(?<!verification )"
+        r"(?:code[ :=]{1,2}|error )(?:-\d{1,5}|\d{1,4}))(?![.,:-]\d)",
         r"error[ \[][A-Z]{1,3}\d{3,5}|ORA-\d{5}|HTTP[1-5]\d\d",
+        r"(?:[a-z]\w*+\.)++(?:[A-Z][a-z]++){2,}(?!\.\w)",  # a class, such as sqlite3.DataError
         rf"[1-5]\d\d(?=:? \(?(?i:{phrases}|(?:client |server )?error|response|status))",
-        r"(?:^|(?<=[(\[])|(?<=[Ee]rror: )|(?<=xception: )|(?<=failed: )|(?<=returned )"
-        r"|(?<=returned a )|(?<=responded )|(?<=responded with )|(?<=failed with ))"
+        r"(?:^[(\[]?|(?i:\w*error|\w*exception|fail(?:ed|ure)|returned|responded|answered"
+        r"|response|request|gave)(?: with| an?)?:? ?[(\[]?|[-=]> )"
         r"(?:[45][0-2]\d|30\d)(?![.,]\d|-| (?!from|for|on|when|while|after)[a-z])",
+        r"(?i:got|received)(?: an?)? [45][0-2]\d(?= from)",
     )
     return re.compile(f"{_EDGE}(?P<code>{'|'.join(codes)}){_END}|{'|'.join(_VALUES)}")
 
 
 def cause_of(error: str) -> str:
     """`error` on one line, with its ids, paths, addresses, amounts, dates and quotes masked."""
-    text = _pattern().sub(lambda match: match["code"] or MASK, _message(error))
+    message = message_in(error)
+    text = _pattern().sub(_masked, message)
+    if text == MASK and _compiled(r"[A-Za-z][\w./-]*").fullmatch(message):
+        return message[:_MAX_CAUSE_CHARS]  # one word alone, such as auth/expired, is a code
     # A list of values, or a date in several words, is one value.
     text = _compiled(r"<\*>(?:(?:[ ,:;/.-]{0,3}|,? and | at (?=<))<\*>)+").sub(MASK, text)
     return text.strip()[:_MAX_CAUSE_CHARS] or "failed"
@@ -100,10 +104,15 @@ def cause_of(error: str) -> str:
 
 def without_arguments(cause: str, params: object) -> str:
     """`cause` with the call's own arguments masked too, such as a name with no digit in it."""
-    masked = cause
-    for value in sorted(set(_words_in(params, 4)), key=lambda each: (-len(each), each)):
+    masked, values = cause, set(_words_in(params, 4))
+    echoes = {_pattern().sub(_masked, each) for each in values if len(each) <= _MAX_CAUSE_CHARS}
+    for value in sorted(echoes, key=lambda each: (-len(each), each)):
         if value in masked:
             masked = re.sub(rf"{_EDGE}{re.escape(value)}{_END}", MASK, masked)
+    # A part of a longer argument, such as a table in a query, counts only where a value stands.
+    parts = {part for value in values for part in _compiled(r"[\w-]+").findall(value)}
+    slot = _compiled(r"(?<=: )[\w-]++(?=: |\.?$)")
+    masked = slot.sub(lambda match: MASK if match[0] in parts else match[0], masked)
     return masked if len(_compiled(r"[^\W\d]{2,}").findall(masked)) >= 2 else cause
 
 
@@ -113,34 +122,16 @@ def key_of(cause: str) -> str:
     return " ".join(word.removesuffix("s") for word in words) or cause
 
 
-def _message(error: str) -> str:
-    """The part of an error that says what went wrong."""
-    error = _compiled(r"\x1b\[[\d;]*[A-Za-z]").sub("", error[-20 * _MAX_READ_CHARS :])
-    lines = [line for line in error.splitlines() if line.strip()]
-    if "Traceback (most recent call last)" in error:
-        frames = [i for i, line in enumerate(lines) if line.startswith('  File "')]
-        after = lines[frames[-1] :] if frames else lines[-1:]
-        lines = [line for line in after if not line.startswith(" ")][:1] or lines[-1:]
-    noise = _compiled(r"\s+at \S|\[(?:\d+ characters|the rest is) clipped\]")
-    text = " ".join(" ".join(line for line in lines if not noise.match(line)).split())
-    text = text[:_MAX_READ_CHARS]
-
-    if (brace := text.find("{")) >= 0 and (fields := _compiled(_TELLING_FIELD).findall(text)):
-        told = [
-            f"code {number}" if number else (double or single).replace('\\"', '"')
-            for _, double, single, number in fields
-        ]
-        text = " ".join([text[:brace].rstrip("[ "), *dict.fromkeys(told)]).strip()
-    # A message that is one quotation is no value in a message.
-    whole = r"""((?:[\w.]*(?:Error|Exception|error|failed)[:( ]{1,2})?)(["'])(\S+ .*)\2\)?"""
-    if (match := _compiled(whole).fullmatch(text)) and match[2] not in match[3]:
-        text = text if "KeyError" in match[1] else f"{match[1].rstrip(':( ')}: {match[3]}"
-    return _compiled(r"(?i)^(?:error)?:\s*").sub("", text)
+def _masked(match: re.Match[str]) -> str:
+    quote, inner = match[0][0], match[0][1:-1]
+    if quote in "\"'" and " " in inner and "/" not in inner and _compiled(TROUBLE).search(inner):
+        return _pattern().sub(_masked, inner)  # another program's message, and no value
+    return match["code"] or MASK
 
 
 def _words_in(value: object, depth: int) -> Iterator[str]:
     if isinstance(value, str):
-        if 2 <= len(value) <= 60 and not value.isdecimal() and any(map(str.isalpha, value)):
+        if 2 <= len(value) <= 2_000 and any(map(str.isalpha, value)):
             yield value
     elif depth and isinstance(value, dict | list):
         for each in value.values() if isinstance(value, dict) else value:

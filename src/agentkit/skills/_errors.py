@@ -11,7 +11,7 @@ class PatchError(SkillError):
     """A patch cannot be made, read, applied or reverted. Nothing was changed."""
 
 
-class ConflictError(PatchError):
+class PatchConflictError(PatchError):
     """A patch and `SKILL.md` changed the same lines. Nothing was changed."""
 
 

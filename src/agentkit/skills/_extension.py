@@ -1,5 +1,6 @@
 """The extension that offers skills to a model, and records what happens under them."""
 
+import logging
 import os
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,14 +11,15 @@ from typing import TYPE_CHECKING, Any
 from agentkit.errors import ToolError
 from agentkit.skills._analysis import Analysis
 from agentkit.skills._errors import SkillError
-from agentkit.skills._folder import StrPath
+from agentkit.skills._folder import Folder, StrPath
 from agentkit.skills._manager import PatchManager
 from agentkit.skills._recording import Recording
 from agentkit.skills._review import analyze_skill
 from agentkit.skills._run import UNLEARNT
 from agentkit.skills._shelf import Shelf
-from agentkit.skills._skill import Skill, read_skill
+from agentkit.skills._skill import Skill, read_bytes, read_skill
 from agentkit.skills._suggest import flat
+from agentkit.skills._text import Text
 from agentkit.skills._tracker import OpenRun, Tracker
 from agentkit.tools import (
     Extension,
@@ -41,19 +43,25 @@ _LEAD = (
 class Skills(Extension):
     """Lists skills in the instructions, offers `load_skill`, and records each request's calls.
 
-    A request is recorded under the skills that it loaded. If it loaded none but made calls, it is
-    recorded under those that the conversation loaded last, since the model still has their text.
+    A request is recorded under the skills that it loaded.
 
     Args:
         dirs: Folders that hold skills, or that are skills. They are read live.
         evolution_root: Holds each skill's log and patches, under its name, for read-only skills.
+        carry_over: Record a request that loads no skill, but makes calls, under those that its
+            conversation loaded last. It suits a task that takes several requests.
     """
 
     name = "skills"
 
     def __init__(
-        self, dirs: StrPath | Iterable[StrPath], *, evolution_root: StrPath | None = None
+        self,
+        dirs: StrPath | Iterable[StrPath],
+        *,
+        evolution_root: StrPath | None = None,
+        carry_over: bool = False,
     ) -> None:
+        self._carry_over = carry_over
         places = [dirs] if isinstance(dirs, str | os.PathLike) else [*dirs]
         self._shelf = Shelf(places, evolution_root)
         self._tracker = Tracker(self._shelf.folder)
@@ -98,7 +106,8 @@ class Skills(Extension):
         session = request.session
         recording = Recording(request.text, None, session.id)
         # A subagent has not read what its parent loaded.
-        carried = [] if session._ancestors else session.extension_state(self).get("loaded", [])
+        carries = self._carry_over and not session._ancestors
+        carried = session.extension_state(self).get("loaded", []) if carries else []
         self._tracker.begin(request, session.id, OpenRun(recording, [*carried]))
         try:
             yield
@@ -134,8 +143,8 @@ class Skills(Extension):
                 name: The skill's name, as it is listed.
             """
             try:
-                skill = read_skill(self._shelf.require(name))
-                text = self.patches(name).text()
+                folder = self._shelf.require(name)
+                skill, text = read_skill(folder), _patched_text(folder)
             except SkillError as error:
                 raise ToolError(str(error)) from error
             session = context.session
@@ -154,3 +163,12 @@ class Skills(Extension):
             max_result_chars=100_000,
             source="skills",
         )
+
+
+def _patched_text(folder: Folder) -> str:
+    """A skill is still of use when what it has learnt is damaged, or no longer fits it."""
+    try:
+        return PatchManager(folder.skill, evolution_dir=folder.evolution).text()
+    except (SkillError, OSError) as error:
+        logging.getLogger("agentkit.skills").warning("SKILL.md is loaded as it is. %s", error)
+        return str(Text.read(read_bytes(folder), folder.skill_file))

@@ -54,6 +54,11 @@ def find(run: Run, detectors: Iterable[Detector] = ()) -> list[Finding]:
     labels = [*run.modifications, *(label for detector in detectors for label in detector(run))]
     others = []
     for label in labels:
+        if label.type == "step_skip":  # its step counts in the plan, and not in the trace
+            planned = dict(enumerate(planned_tools(run.expected_plan)))
+            tool = label.tool or planned.get(-1 if label.step is None else label.step, "")
+            others.append(_labelled(attrs.evolve(label, tool=tool)))
+            continue
         in_trace = label.step is not None and 0 <= label.step < len(steps)
         step = steps[label.step] if in_trace and label.step is not None else None
         if step is not None and step.error in UNLEARNT:
@@ -74,6 +79,17 @@ def changed_arguments(original: Any, corrected: Any) -> list[str]:
     if not isinstance(original, dict) or not isinstance(corrected, dict):
         return []
     return [str(key) for key in original | corrected if original.get(key) != corrected.get(key)]
+
+
+def kind_of_fix(original: Any, corrected: Any) -> str:
+    changed = changed_arguments(original, corrected)
+    return "timeout_adjust" if changed and all(map(_is_timeout, changed)) else "correction"
+
+
+def planned_tools(plan: Iterable[Any]) -> list[str]:
+    """The tool that each step of a plan names. A step in prose names none, and gives ""."""
+    names = [each.get("tool") if isinstance(each, dict) else each for each in plan]
+    return [name if isinstance(name, str) and len(name.split()) == 1 else "" for name in names]
 
 
 def _failures(steps: Sequence[Step]) -> Iterator[tuple[int, Finding]]:
@@ -101,13 +117,10 @@ def _failure(steps: Sequence[Step], index: int, again: Step | None, fix: int | N
         nearby = steps[max(index + 1, fix - _MAX_BETWEEN) : fix]
         between = [each.tool for each in nearby if each.tool != step.tool and each.error is None]
 
-    changed = changed_arguments(step.params, corrected)
     if retried or corrected == step.params:
         kind = "retry"
-    elif changed and all(map(_is_timeout, changed)):
-        kind = "timeout_adjust"
     else:
-        kind = "unfixed" if fix is None else "correction"
+        kind = "unfixed" if fix is None else kind_of_fix(step.params, corrected)
     cause = cause_of(step.error or "")
     return Finding(
         Modification(kind, index, step.tool, step.params, corrected),
@@ -152,9 +165,8 @@ def _labelled(label: Modification) -> Finding:
 
 
 def _skips(run: Run) -> Iterator[Modification]:
-    """The planned calls that were not made. A step in prose names no tool, and is passed over."""
-    names = [each.get("tool") if isinstance(each, dict) else each for each in run.expected_plan]
-    plan = [name for name in names if isinstance(name, str) and len(name.split()) == 1]
+    """The planned calls that were not made."""
+    plan = list(filter(None, planned_tools(run.expected_plan)))
     calls = Counter(step.tool for step in run.actual_execution)
     made = []
     for tool in plan:

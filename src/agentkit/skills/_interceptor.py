@@ -45,6 +45,9 @@ class Interceptor:
         except Exception:
             recording.outcome = "failed"
             raise
+        except BaseException:
+            recording._plan = ()  # an interrupted run did not choose to leave out the rest
+            raise
         finally:
             _end(recording, self._folder, self._writer)
 

@@ -40,14 +40,14 @@ def read_manifest(folder: Folder, skill: bytes) -> Manifest:
     try:
         manifest = dict(json.loads(decode(path.read_bytes(), path))) if path.exists() else {}
         require_version(manifest.get("version"), path, PatchError)
-        pending = dict(manifest.pop("pending", {}))
+        pending = dict(manifest.pop("pending", None) or {})
         if pending.get("current") == digest(skill):
             manifest = pending
         ids = manifest.get("local_patches") or []
         if not isinstance(ids, list):
             raise TypeError("local_patches must be a list")
         manifest["local_patches"] = list(dict.fromkeys(str(id).zfill(3) for id in ids))
-        manifest["applied"] = {k: dict(v) for k, v in dict(manifest.get("applied", {})).items()}
+        manifest["applied"] = {k: dict(v) for k, v in dict(manifest.get("applied") or {}).items()}
     except (ValueError, TypeError, RecursionError) as error:
         raise PatchError(f"{path} is not a manifest: {error}") from error
     return manifest

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any, BinaryIO, overload
@@ -13,12 +14,15 @@ from agentkit.skills._errors import SkillError, require_version
 from agentkit.skills._folder import Folder, StrPath
 from agentkit.skills._redact import Redactor
 from agentkit.skills._run import Run, as_text, run_from
+from agentkit.skills._text import json_records
 from agentkit.skills._writer import wait_for_writers
 
 ROTATE_BYTES = 10 * 2**20
 ROTATIONS = 3
 
 _BLOCK_BYTES = 2**16
+_CHARS = 1_000
+_LIMITS = {"error": 4_000}  # a cause may lie deep in a traceback
 _OWN_FIELDS = frozenset({"timestamp", "outcome", "run_id"})  # never a host's free text
 
 
@@ -27,11 +31,10 @@ class Log(Sequence[Run]):
     """A sequence of runs, oldest first.
 
     Attributes:
-        runs: The runs.
         skipped: How many lines among them were torn, or held no run.
     """
 
-    runs: tuple[Run, ...] = ()
+    _runs: tuple[Run, ...] = ()
     skipped: int = 0
 
     @overload
@@ -39,10 +42,10 @@ class Log(Sequence[Run]):
     @overload
     def __getitem__(self, index: slice) -> Sequence[Run]: ...
     def __getitem__(self, index: int | slice) -> Run | Sequence[Run]:
-        return self.runs[index]
+        return self._runs[index]
 
     def __len__(self) -> int:
-        return len(self.runs)
+        return len(self._runs)
 
 
 def read_log(
@@ -116,7 +119,7 @@ def _line(run: Run, config: LocalConfig) -> bytes:
 
     def finished(fields: dict[str, Any]) -> dict[str, Any]:
         return {
-            name: each if name in _OWN_FIELDS else redactor.finish(each)
+            name: each if name in _OWN_FIELDS else redactor.finish(each, _LIMITS.get(name, _CHARS))
             for name, each in fields.items()
         }
 
@@ -135,7 +138,7 @@ def _line(run: Run, config: LocalConfig) -> bytes:
 def _rotate_if_due(folder: Folder) -> None:
     try:
         with folder.log().open("rb") as file:
-            if _is_utf8(file) and file.seek(0, os.SEEK_END) < ROTATE_BYTES:
+            if _is_plain(file) and file.seek(0, os.SEEK_END) < ROTATE_BYTES:
                 return
     except FileNotFoundError:
         return
@@ -145,14 +148,23 @@ def _rotate_if_due(folder: Folder) -> None:
             folder.log(age).replace(folder.log(age + 1))
 
 
-def _is_utf8(file: BinaryIO) -> bool:
-    return file.read(2) not in (b"\xff\xfe", b"\xfe\xff")
+def _is_plain(file: BinaryIO) -> bool:
+    """Whether it has a run to a line in UTF-8, as it may not after an editor has saved it."""
+    return not re.match(rb"\xff\xfe|\xfe\xff|(?:\xef\xbb\xbf)?\s*(?:\[|\{\s*[\r\n])", file.read(64))
+
+
+def _plain_lines(data: bytes) -> list[bytes]:
+    text = data.decode(json.detect_encoding(data), "replace")
+    try:
+        return [json.dumps(record).encode() for record in json_records(text)]
+    except (ValueError, RecursionError):
+        return text.encode().splitlines()
 
 
 def _lines_backwards(file: BinaryIO) -> Iterator[bytes]:
-    if not _is_utf8(file):
+    if not _is_plain(file):
         file.seek(0)
-        yield from reversed(file.read().decode("utf-16", "replace").encode().splitlines())
+        yield from reversed(_plain_lines(file.read()))
         return
     end, rest = file.seek(0, os.SEEK_END), b""
     while end:
@@ -166,7 +178,7 @@ def _lines_backwards(file: BinaryIO) -> Iterator[bytes]:
 
 def _parse(line: bytes, source: object) -> Run | None:
     try:
-        data = json.loads(line.lstrip(b"\0").rstrip(b", \t"))
+        data = json.loads(line.lstrip(b"\0").rstrip(b", \t"), parse_constant=str)
         if not isinstance(data, dict):
             return None
         require_version(data.get("version"), f"A run in {source}")

@@ -11,8 +11,8 @@ import attrs
 from agentkit._files import replace_file
 from agentkit.skills import _ledger, _notes
 from agentkit.skills._analysis import Pattern
-from agentkit.skills._diff import fit, make_diff
-from agentkit.skills._errors import ConflictError, PatchError
+from agentkit.skills._diff import Diff, make_diff
+from agentkit.skills._errors import PatchConflictError, PatchError
 from agentkit.skills._folder import EVOLUTION, Folder, StrPath
 from agentkit.skills._ledger import Manifest
 from agentkit.skills._merge import merge
@@ -48,7 +48,7 @@ class PatchManager:
         return [self._get(id, manifest) for id in sorted(self._files(), key=int)]
 
     def get(self, id: str | int) -> Patch:
-        """The patch with this id. `1` is `"001"`."""
+        """The patch with this id, or this file name. `1` is `"001"`."""
         return self._get(id, self._read()[1])
 
     def show(self, id: str | int) -> str:
@@ -97,7 +97,7 @@ class PatchManager:
         """Put a patch on the skill, even if `SKILL.md` has moved on since it was made.
 
         Raises:
-            PatchError: It is applied already. A `ConflictError` if its lines have changed.
+            PatchError: It is applied already. A `PatchConflictError` if its lines have changed.
         """
         with self._locked() as (data, manifest):
             patch = self._get(id, manifest)
@@ -133,18 +133,26 @@ class PatchManager:
         """Put the applied patches back after an upgrade, and give those that were missing.
 
         Raises:
-            ConflictError: The upgrade changed lines that a patch changes.
+            PatchConflictError: The upgrade changed lines that a patch changes.
         """
         with self._locked() as (data, manifest):
-            if not manifest["local_patches"] or self._is_intact(data, manifest):
+            if manifest.get("overlay"):
+                self._patched(data, manifest)  # raises if they no longer fit
                 return []
-            new, missing = data, []
-            for id in manifest["local_patches"]:
-                patch = self._get(id, manifest)
+            patches = [self._get(id, manifest) for id in manifest["local_patches"]]
+            # The last comes off first, since it may have changed the lines of an earlier one.
+            new, missing = data, [*patches]
+            for patch in reversed(patches):
+                with suppress(PatchConflictError):
+                    if self._put_on(patch, manifest, new) == new:
+                        missing.remove(patch)
+                        new = self._taken_off(patch, manifest, new)
+            if not missing:
+                return []
+            for patch in patches:
                 old, new = new, self._put_on(patch, manifest, new)
                 if new != old:
-                    manifest["applied"].setdefault(id, {}).update(self._keep(old, new))
-                    missing.append(patch)
+                    manifest["applied"].setdefault(patch.id, {}).update(self._keep(old, new))
             manifest["base_version"] = _version(data, manifest)
             self._commit(manifest, data, new)
             return missing
@@ -171,6 +179,7 @@ class PatchManager:
 
     def _get(self, wanted: str | int, manifest: Manifest) -> Patch:
         files, id = self._files(), str(wanted).zfill(3)
+        id = next((each for each, path in files.items() if id in (path.name, path.stem)), id)
         if id not in files:
             known = ", ".join(files) or "none"
             raise PatchError(f"{self._folder.name} has no patch {id!r}. It has: {known}.")
@@ -216,6 +225,9 @@ class PatchManager:
             _ledger.recall(self._folder, entry.get("after")),
         )
 
+    def _diff(self, patch: Patch) -> Diff:
+        return Diff.of(patch.diff, self._folder.name)
+
     def _put_on(self, patch: Patch, manifest: Manifest, data: bytes) -> bytes:
         current = Text.read(data)
         before, after = self._sides(patch.id, manifest)
@@ -223,19 +235,20 @@ class PatchManager:
             if before is not None and after is not None and before != after:
                 new = merge(Text.read(before), Text.read(after), current)
             elif (base := _ledger.recall(self._folder, patch._base)) is not None:
-                new = merge(Text.read(base), fit(patch.diff, Text.read(base)), current)
+                new = merge(Text.read(base), self._diff(patch).fit(Text.read(base)), current)
             else:  # another program made it, so there is only its diff to go by
-                with suppress(ConflictError):
-                    if patch.applied and fit(patch.diff, current, reverse=True) != current:
-                        return data
-                new = fit(patch.diff, current)
+                diff = self._diff(patch)
+                new = current if diff.is_in(current) else diff.fit(current)
             _require_same_front_matter(current, new)
         return data if new == current else new.saved_like(data)
 
     def _taken_off(self, patch: Patch, manifest: Manifest, data: bytes) -> bytes:
         before, after = self._sides(patch.id, manifest)
         if before is None or after is None:
-            return fit(patch.diff, Text.read(data), reverse=True).saved_like(data)
+            diff, current = self._diff(patch), Text.read(data)
+            if diff.reversed().is_in(current):  # an upgrade has taken it off
+                return data
+            return diff.reversed().fit(current).saved_like(data)
         if data == after:
             return before
         return merge(Text.read(after), Text.read(before), Text.read(data)).saved_like(data)
@@ -244,18 +257,6 @@ class PatchManager:
         for id in manifest["local_patches"] if manifest.get("overlay") else ():
             data = self._put_on(self._get(id, manifest), manifest, data)
         return data
-
-    def _is_intact(self, data: bytes, manifest: Manifest) -> bool:
-        """Whether the file still has all its patches, even those that later ones changed."""
-        if manifest.get("overlay"):
-            self._patched(data, manifest)
-            return True
-        ids = manifest["local_patches"]
-        first, last = self._sides(ids[0], manifest)[0], self._sides(ids[-1], manifest)[1]
-        if first is not None and last is not None and first != last:
-            with suppress(ConflictError):
-                return merge(Text.read(first), Text.read(last), Text.read(data)) == Text.read(data)
-        return False
 
     def _is_read_only(self) -> bool:
         folder = self._folder
@@ -279,9 +280,9 @@ def _require_same_front_matter(old: Text, new: Text) -> None:
 def _blaming(patch: Patch) -> Iterator[None]:
     try:
         yield
-    except ConflictError as error:
+    except PatchConflictError as error:
         remedy = _RESOLVE if patch.applied else "Make a new patch."
-        raise ConflictError(
+        raise PatchConflictError(
             f"Patch {patch.id} conflicts with SKILL.md, which is unchanged: {error}. {remedy}"
         ) from None
     except PatchError as error:

@@ -1,6 +1,6 @@
 """Three-way merge by lines. It conflicts only where both sides changed the same lines."""
 
-from agentkit.skills._errors import ConflictError
+from agentkit.skills._errors import PatchConflictError
 from agentkit.skills._notes import Lines, Parts, merge_sections, split
 from agentkit.skills._text import Edit, Text, edits
 
@@ -36,7 +36,7 @@ def _merge_lines(base: Lines, patched: Lines, current: Lines) -> Lines:
     for edit in ours:
         if any(edit.start < other.stop and other.start < edit.stop for other in theirs):
             near = next((line for line in base[edit.start :] if line.strip()), "")
-            raise ConflictError(f"both changed the text at {near[:60]!r}")
+            raise PatchConflictError(f"both changed the text at {near[:60]!r}")
     lines: list[str] = []
     done = 0
     # The sort is stable: of two additions at one place, the file's own comes first.

@@ -6,12 +6,11 @@ import re
 import attrs
 
 from agentkit.skills._cause import key_of
-from agentkit.skills._errors import ConflictError, PatchError
+from agentkit.skills._errors import PatchConflictError, PatchError, require_version
 from agentkit.skills._suggest import flat
 from agentkit.skills._text import Text
 
-MAX_CHARS = 6_000
-
+_MAX_CHARS = 6_000
 _NOTE_CHARS = 600
 _BEGIN = "<!-- agentkit:learned-notes v1 -->"
 _END = "<!-- /agentkit:learned-notes -->"
@@ -38,6 +37,9 @@ class Parts:
 
 def split(lines: Lines) -> Parts:
     bare = [line.strip() for line in lines]
+    for line in bare:
+        if marker := re.fullmatch(r"<!-- agentkit:learned-notes v(\d{1,9}) -->", line):
+            require_version(int(marker[1]), "The section of learned notes", PatchError)
     if _BEGIN not in bare:
         return Parts(lines, (), len(lines))
     start = bare.index(_BEGIN)
@@ -64,10 +66,10 @@ def with_note(text: Text, advice: str, mark: str) -> Text:
 
 def require_room(old: Text, new: Text) -> None:
     before, after = (sum(map(len, _notes(split(each.lines).section))) for each in (old, new))
-    if after > max(before, MAX_CHARS):
+    if after > max(before, _MAX_CHARS):
         raise PatchError(
-            f"The learned notes would pass their cap of {MAX_CHARS:,} characters. Revert a patch, "
-            "or move a note into the skill's own text."
+            f"The learned notes would pass their cap of {_MAX_CHARS:,} characters. Revert a "
+            "patch, or move a note into the skill's own text."
         )
 
 
@@ -80,7 +82,7 @@ def merge_sections(base: Lines, patched: Lines, current: Lines) -> Lines:
     kept = [line for line in current if line.rstrip() not in map(str.rstrip, removed)]
     tags = set(_TAG.findall("\n".join(kept)))
     if any(tags.intersection(_TAG.findall(note)) for note in removed):
-        raise ConflictError("its note was edited")
+        raise PatchConflictError("its note was edited")
     added = [note for note in added if not tags.intersection(_TAG.findall(note))]
     *frame, end = kept or _FRAME
     section = (*frame, *added, end)

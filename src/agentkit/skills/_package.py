@@ -3,9 +3,7 @@
 import hashlib
 import io
 import json
-import os
 import re
-import shutil
 import stat
 import unicodedata
 import zipfile
@@ -15,10 +13,10 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from agentkit.skills._errors import PackageError, require_version
-from agentkit.skills._folder import EVOLUTION, LOG_STEM, SKILL_FILE, Folder, StrPath, absolute
+from agentkit.skills._folder import EVOLUTION, LOG_STEM, SKILL_FILE, Folder, StrPath
 
 MAX_BYTES = 50 * 2**20
-MAX_FILES = 2_000
+_MAX_FILES = 2_000
 
 _MANIFEST = "manifest.json"
 _MAX_MANIFEST_BYTES = 2**20
@@ -66,70 +64,9 @@ def pack(skill_dir: StrPath, *, evolution_dir: StrPath | None = None) -> bytes:
     return buffer.getvalue()
 
 
-def install(package: bytes, skills_dir: StrPath, *, overwrite: bool = False) -> Path:
-    """Unpack a `.ocl` package into `skills_dir`, whole or not at all, and give its folder.
-
-    With `overwrite`, it takes the place of a skill of the same name, and of that skill's
-    patches. The log and `local-config.yaml` stay.
-
-    Raises:
-        PackageError: A hash, path, link or size is wrong, or the skill is there already.
-    """
-    import platformdirs
-    from filelock import FileLock
-
-    name, files = _open(package)
-    root = absolute(skills_dir)
-    target, draft, former = root / name, root / f".{name}.new", root / f".{name}.old"
-    root.mkdir(parents=True, exist_ok=True)
-    locks = platformdirs.user_cache_path("agentkit", ensure_exists=True)
-    with FileLock(locks / "skill-install.lock"):
-        _settle(target, draft, former)
-        if os.path.lexists(target):
-            if not overwrite:
-                raise PackageError(f"{target} exists. Ask to overwrite it, or move it away.")
-            if target.is_symlink() or not (target / SKILL_FILE).is_file():
-                raise PackageError(f"{target} is a link or no skill, so it is not overwritten.")
-        try:
-            _write(draft, files)
-            if target.exists():
-                _keep_local_files(Folder.at(target), Folder.at(draft))
-                target.rename(former)
-            draft.rename(target)
-        finally:
-            _settle(target, draft, former)
-    return target
-
-
-def _settle(target: Path, draft: Path, former: Path) -> None:
-    """End an install, however far it came: the skill is the old one or the new one."""
-    if former.exists() and not os.path.lexists(target):
-        former.rename(target)
-    for leftover in (draft, former):
-        shutil.rmtree(leftover, ignore_errors=True)
-
-
-def _write(draft: Path, files: dict[str, tuple[bytes, bool]]) -> None:
-    draft.mkdir()
-    for name, (data, executable) in files.items():
-        path = draft / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        mode = 0o777 if executable else 0o666
-        path.touch(mode, exist_ok=False)
-        path.write_bytes(data)
-    if (draft / EVOLUTION).exists():
-        Folder.at(draft).prepare()
-
-
-def _keep_local_files(old: Folder, new: Folder) -> None:
-    for path in [*old.evolution.glob(f"{LOG_STEM}*.jsonl"), *old.evolution.glob(old.config.name)]:
-        new.prepare()
-        shutil.copy2(path, new.evolution / path.name)
-
-
 def _walk(folder: Path, prefix: str, skipped: Path | None) -> Iterator[tuple[str, Path]]:
     for path in folder.iterdir():
-        if path == skipped or _is_left_out(path.name):
+        if path == skipped or is_left_out(path.name):
             continue
         mode = path.lstat().st_mode
         if stat.S_ISDIR(mode):
@@ -140,7 +77,7 @@ def _walk(folder: Path, prefix: str, skipped: Path | None) -> Iterator[tuple[str
             raise PackageError(f"{path} is a link or a special file. Put a copy in its place.")
 
 
-def _is_left_out(name: str) -> bool:
+def is_left_out(name: str) -> bool:
     return name != ".env.example" and any(fnmatch(name.lower(), glob) for glob in _LEFT_OUT)
 
 
@@ -150,7 +87,7 @@ def _add(archive: zipfile.ZipFile, name: str, data: bytes, executable: bool) -> 
     archive.writestr(entry, data, zipfile.ZIP_DEFLATED)
 
 
-def _open(package: bytes) -> tuple[str, dict[str, tuple[bytes, bool]]]:
+def unpack(package: bytes) -> tuple[str, dict[str, tuple[bytes, bool]]]:
     """The skill's name, and each file's content and whether it is executable. All is checked."""
     _check_size(0, len(package) - 2 * _MAX_MANIFEST_BYTES)
     try:
@@ -199,8 +136,8 @@ def _read_manifest(archive: zipfile.ZipFile) -> tuple[str, dict[str, object]]:
 
 
 def _check_size(files: int, size: int) -> None:
-    if files > MAX_FILES:
-        raise PackageError(f"A package holds at most {MAX_FILES:,} files, not {files:,}.")
+    if files > _MAX_FILES:
+        raise PackageError(f"A package holds at most {_MAX_FILES:,} files, not {files:,}.")
     if size > MAX_BYTES:
         raise PackageError(f"A package unpacks to at most {MAX_BYTES // 2**20} MiB; this is more.")
 
@@ -214,7 +151,7 @@ def _check_names(skill: str, paths: Collection[str]) -> None:
         parts = path.split("/")
         if len(path) > 500 or len(parts) > 20 or not all(map(_is_plain, parts)):
             raise PackageError(f"{path[:200]!r} is not a plain path inside the skill.")
-        if any(map(_is_left_out, parts)) and not _LEARNT.fullmatch(path):
+        if any(map(is_left_out, parts)) and not _LEARNT.fullmatch(path):
             raise PackageError(f"{path!r} is a local file, which no package may hold.")
         folded = unicodedata.normalize("NFC", path).casefold()
         folders.update(folded[: slash.start()] for slash in re.finditer("/", folded))

@@ -11,12 +11,12 @@ from typing import Any
 from agentkit._names import as_names
 from agentkit.skills._config import LocalConfig, read_config
 from agentkit.skills._errors import SkillError
+from agentkit.skills._findings import kind_of_fix, planned_tools
 from agentkit.skills._folder import Folder
 from agentkit.skills._log import append
 from agentkit.skills._run import OUTCOMES, UNLEARNT, Modification, Outcome, Run, Step, now
 
-MAX_STEPS = 5_000
-
+_MAX_STEPS = 5_000
 _COPIED_ITEMS = 64
 
 
@@ -69,7 +69,7 @@ class Recording:
             retry_count: How many times it was tried before, if the host knows.
             reason: Why it was corrected or retried, for when no error was recorded.
         """
-        if len(self._calls) < MAX_STEPS and self._ended is None:
+        if len(self._calls) < _MAX_STEPS and self._ended is None:
             label = None
             if corrected_from is not None or retry_count:
                 label = _snapshot(corrected_from), reason
@@ -92,13 +92,17 @@ class Recording:
     def _as_run(self) -> Run:
         steps: list[Step] = []
         labels = []
+        plan = [*self._plan]
         for tool, params, result, error, seconds, label in self._calls:
-            if isinstance(error, str) and error in UNLEARNT:
+            if _was_stopped(error):
+                # It must not count as a skipped step either.
+                if tool in (tools := planned_tools(plan)):
+                    del plan[tools.index(tool)]
                 continue
             params = parsed(params)
             if label is not None:
                 original, reason = label
-                kind = "retry" if original is None else "correction"
+                kind = "retry" if original is None else kind_of_fix(original, params)
                 labels.append(Modification(kind, len(steps), tool, original, params, reason))
             steps.append(Step(tool, params, result, error, int(seconds * 1000)))
         return Run(
@@ -106,7 +110,7 @@ class Recording:
             timestamp=self._timestamp,
             duration_ms=round(((self._ended or self._started) - self._started) * 1000),
             user_request=self._request,
-            expected_plan=self._plan,
+            expected_plan=tuple(plan),
             actual_execution=tuple(steps),
             modifications=tuple(labels),
             outcome=self._outcome,
@@ -120,6 +124,12 @@ def parsed(params: Any) -> Any:
         with suppress(ValueError, RecursionError):
             return json.loads(params.strip() or "{}")
     return {} if params is None else params
+
+
+def _was_stopped(error: object) -> bool:
+    if isinstance(error, BaseException):
+        return not isinstance(error, Exception)
+    return isinstance(error, str) and error in UNLEARNT
 
 
 def _snapshot(value: Any) -> Any:

@@ -9,18 +9,20 @@ from typing import Any
 
 import attrs
 
-from agentkit.skills._secrets import fold, is_card, is_secret_name, scrub
+from agentkit.skills._secrets import fold, is_card, is_key, is_secret_name, mentions_secret, scrub
 
-MAX_CHARS = 1_000
-MAX_ITEMS = 300
-
+_MAX_ITEMS = 300
 _MAX_DEPTH = 12
 _MAX_READ_CHARS = 32_000
+_CHARS_PER_ITEM = 1_000  # long texts use up a value's room too, which bounds the work on it
 _MAX_ECHOES = 100
 _MARK = re.compile(r"\[(?:redacted|email|card)(?: \d+)?\]")
 # In {"name": "password", "value": "…"}, one field says what another holds.
-_NAMING = frozenset({"name", "key", "field", "label", "selector", "element", "header", "type"})
-_HOLDING = frozenset({"value", "text", "content", "input"})
+_NAMING = frozenset(
+    {"name", "key", "field", "label", "header", "type", "id", "placeholder"}
+    | {"selector", "element", "locator", "target", "xpath"}
+)
+_HOLDING = frozenset({"value", "text", "content", "input", "keys"})
 
 
 class Redactor:
@@ -38,24 +40,24 @@ class Redactor:
 
     def redact(self, value: object) -> Any:
         """`value` as JSON data. Do this to every value of the run before `finish`."""
-        self._room = MAX_ITEMS
+        self._room = _MAX_ITEMS
         return self._value(value, 0)
 
-    def finish(self, value: Any) -> Any:
+    def finish(self, value: Any, limit: int) -> Any:
         """Hide the echoes of known secrets in what `redact` gave, and only then clip it."""
         if isinstance(value, dict):
-            return {self.finish(key): self.finish(each) for key, each in value.items()}
+            return {self.finish(k, limit): self.finish(each, limit) for k, each in value.items()}
         if isinstance(value, list):
-            return [self.finish(each) for each in value]
+            return [self.finish(each, limit) for each in value]
         if not isinstance(value, str):
             return value
         for secret, mark in islice(self._marks.get("redacted", {}).items(), _MAX_ECHOES):
             if secret in value and _is_distinct(secret):
                 value = value.replace(secret, mark)
-        if len(value) <= MAX_CHARS:
+        if len(value) <= limit:
             return value
-        head, tail = value[: MAX_CHARS * 3 // 5], value[-MAX_CHARS * 3 // 10 :]
-        return f"{head}\n[{len(value) - len(head) - len(tail)} characters clipped]\n{tail}"
+        head, tail = value[: limit * 3 // 5], value[-limit * 3 // 10 :]
+        return f"{head}\n[clipped]\n{tail}"
 
     def _value(self, value: object, depth: int) -> Any:
         self._room -= 1
@@ -78,7 +80,7 @@ class Redactor:
             if isinstance(value, Mapping):
                 return self._mapping(value, depth + 1)
             if isinstance(value, list | tuple | set | frozenset):
-                return self._list(list(islice(value, MAX_ITEMS + 1)), depth + 1)
+                return self._list(list(islice(value, _MAX_ITEMS + 1)), depth + 1)
             if attrs.has(kind := type(value)):
                 shown = [each.name for each in attrs.fields(kind) if each.repr]
                 return self._mapping({name: getattr(value, name) for name in shown}, depth + 1)
@@ -90,17 +92,16 @@ class Redactor:
         return self._text(text, depth)
 
     def _mapping(self, mapping: Mapping[Any, Any], depth: int) -> dict[str, Any]:
-        items = [(str(key), value) for key, value in islice(mapping.items(), MAX_ITEMS + 1)]
-        labelled = any(
-            key.lower() in _NAMING and isinstance(value, str) and self._is_secret(value)
-            for key, value in items
-        )
+        items = [(str(key), value) for key, value in islice(mapping.items(), _MAX_ITEMS + 1)]
+        labels = [each for key, each in items if key.lower() in _NAMING and isinstance(each, str)]
+        labelled = any(self._is_secret(each) or mentions_secret(each) for each in labels)
         cleaned = {}
         for key, value in items:
             if self._room <= 0:
                 cleaned["…"] = "[clipped]"
                 break
             secret = self._is_secret(key) or (labelled and key.lower() in _HOLDING)
+            secret = self._enabled and (secret or is_key(key, value))
             cleaned[self._text(key, _MAX_DEPTH)] = self._field(value, secret, depth)
         return cleaned
 
@@ -122,13 +123,18 @@ class Redactor:
         return self._hide("redacted", whole)
 
     def _text(self, text: str, depth: int) -> str:
-        cut = len(text) > _MAX_READ_CHARS
-        text = text[:_MAX_READ_CHARS].encode(errors="replace").decode()
-        if self._enabled and len(text) > 4:
-            inner = self._inner_json(text, depth)
-            text = scrub(text, self._hide, self._is_secret) if inner is None else inner
-        # A secret that the cut went through would not be recognised, so the end is not kept.
-        return f"{text[:-500][: MAX_CHARS - 100]}\n[the rest is clipped]" if cut else text
+        self._room -= min(len(text), _MAX_READ_CHARS) // _CHARS_PER_ITEM
+        if len(text) > _MAX_READ_CHARS:
+            # A secret that a cut went through would not be recognised, so what is near one goes.
+            half = _MAX_READ_CHARS // 2
+            head, tail = self._scrubbed(text[:half]), self._scrubbed(text[-half:])
+            return f"{head[: -half // 2]}\n[clipped]\n{tail[half // 2 :]}"
+        inner = self._inner_json(text, depth) if self._enabled else None
+        return self._scrubbed(text) if inner is None else inner
+
+    def _scrubbed(self, text: str) -> str:
+        text = text.encode(errors="replace").decode()
+        return scrub(text, self._hide, self._is_secret) if self._enabled and len(text) > 4 else text
 
     def _inner_json(self, text: str, depth: int) -> str | None:
         """JSON text cleaned as the data that it holds, or `None` if it is other text."""

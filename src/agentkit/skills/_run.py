@@ -115,10 +115,12 @@ def _step(step: Mapping[str, Any]) -> Step:
 
 def _modification(label: Mapping[str, Any]) -> Modification:
     step = label.get("step")
+    if isinstance(step, str) and step.isdecimal() and len(step) < 10:
+        step = int(step)
     return Modification(
         as_text(label.get("type")).strip() or "correction",
         step if type(step) is int else None,
-        as_text(label.get("tool")).strip(),
+        as_text(label.get("tool") or (step if isinstance(step, str) else "")).strip(),
         label.get("original"),
         label.get("corrected"),
         as_text(label.get("reason")),

@@ -13,20 +13,26 @@ _SECRET_NAME = (
     r"(?:pass(?:word|wd|phrase|code)s?|secrets?|token|credentials?|authorization|cookies?"
     r"|(?:api|access|secret|private|signing|encryption|license|master|account|auth|subscription"
     r"|session|client|app|ssh)_?keys?|(?:access|refresh|auth|api)_tokens|key_base"
-    r"|(?:card|cc)_?(?:number|num|no)|security_code|connection_string"
+    r"|(?:card|cc)_?(?:number|num|no)|security_code|connection_string|密码|密钥|パスワード"
+    r"|passwort|contraseña|mot_de_passe|jsessionid|phpsessid"
     r"|(?<![a-z])(?:pass|pwd?|pin|otp|cvv|cvc|ssn|jwt|auth|bearer|sig|signature|dsn))"
     r"(?:_?(?:\d+|value|hash|string|text|header|b64|base64|confirm|confirmation|field|input))?$"
 )
-_NOT_SECRET = r"(?:page|next|continuation|cursor|unexpected)_token$"
+_NOT_SECRET = r"(?:page|next|continuation|cursor|unexpected|max)_token$"
+_KEY_VARIABLE = r"[A-Z][A-Z\d_]*(?<!PUBLIC)(?<!PRIMARY)(?<!FOREIGN)(?<!SORT)_KEYS?"
+# Too many things are called a key for the name to be enough, so the value must look like one.
+_KEY_LIKE = r"(?=[\w-]{0,40}\d)(?=[\w-]{0,40}[A-Za-z])(?=[\w-]{0,40}[^\W_]{16})[\w-]++(?![./]\w)"
 _NO_VALUE = (
     r"(?:null|none|true|false|undefined|expired|invalid|missing|required|incorrect|denied|failed"
-    r"|not|no|is|must|too|the|an?|field|expected|permission|command)\b(?![\d_@#$%!-])"
+    r"|not|no|is|must|too|the|an?|field|expected|permission|command|please|revoked)"
+    r"\b(?![\d_@#$%!-])"
 )
 
 _KEYS = (
     r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----(?s:.*?)(?:-----END [A-Z ]{1,50}-----|\Z)"
     r"|(?:(?<![A-Za-z0-9_-])|(?<=\\[nrt])|(?<=%3D)|(?<=%20))(?:"
-    r"(?:sk|pk|rk)[-_](?=[\w-]{0,40}[\dA-Z])[\w-]{12,}|sk-[\w-]{20,}|gh[pousr]_\w{16,}"
+    r"(?:sk|pk|rk)[-_](?=[\w-]{0,40}[\dA-Z])[\w-]{12,}|sk-[\w-]{20,}|gh[pousr]_\w{8,}"
+    r"|sk-(?=[a-z-]{0,12}\d)[\w-]{6,}|[sr]k_(?:live|test)_\w{4,}|xox[a-z]-[\w-]{6,}"
     r"|(?:github_pat|whsec|shpat|dop_v1|lin_api|sbp)_\w{16,}|(?:hf|npm|gsk|r8|ntn)_[A-Za-z\d]{20,}"
     r"|(?:glpat|xox[a-z]|xapp|xai|pplx|pypi|tvly|GOCSPX)-(?=[\w-]{0,40}[\dA-Z])[\w-]{10,}"
     r"|A[KS]IA[A-Z\d]{16}|AIza[\w-]{30,}|ya29\.[\w.-]{20,}|SG\.[\w-]{16,}\.[\w-]{16,}"
@@ -36,23 +42,33 @@ _KEYS = (
 _RANDOM = r"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{32,}+={0,2}"
 # Each keeps its first group, and hides its second.
 _INTRODUCED = (
-    r"(://[^\s/:@]{0,200}:)([^\s/]{1,200})(?=@)",
+    r"(://[^\s/:@]{0,200}:)([^\s/]{1,200}|(?!\d+/)[^\s@]{1,200})(?=@)",
     r"(?i)(\bbearer\s{1,5})((?=[a-z]{0,19}[\d._~+/=-][\w]|[a-z]{20})[\w.~+/=-]{6,})",
     r"(\bBasic\s{1,5})((?=.[a-z]{0,40}[A-Z\d])[A-Za-z\d+/]{8,}={0,2})",
     r"((?<!\S)(?:-u|--user)[ =][\"']?[^\s:]{1,100}:)([^\s\"']+)",
-    r"(\b(?:mysql\w{0,5}\b[^\n]{0,200}? -p|sshpass -p ?))(\S+)",
-    r"([?&]key=)([\w.%-]{12,})",
-    r"(?i)(\b(?:password|passphrase|passcode|pin|token|secret|api key)(?: is| was| to)? [\"'`]?)"
+    r"(\b(?:mysql\w{0,5}\b[^\n]{0,200}? -p|sshpass -p ?|login [^\n]{0,200}?(?<= )-p "
+    r"|redis-cli [^\n]{0,200}?(?<= )-a |aws_(?:secret_access_key|session_token) +(?![=:])))(\S+)",
+    r"([?&](?:key|code|session_?id|sid)=)([\w.%-]{12,})",
+    rf"(?i)(key[\"']?[ :=]{{1,3}}[\"']?)({_KEY_LIKE})",
+    r"(?i)(\bidentified (?:with \w{1,40} )?by ['\"]|\bauth=\w{0,20}\([^,()\n]{1,100}, ?['\"]"
+    r"|(?:fill|type)\([^\n]{0,80}?password[^,\n]{0,40}, ?['\"]"
+    r"|<input [^>\n]{0,200}?password[^>\n]{0,200}? value=['\"])([^'\"\n]{1,200})",
+    r"(?i)(\b(?:password|passwd|passphrase|passcode|pin|token|secret|api key)"
+    r"(?: (?:is|was|to|provided):?)? [\"'`]?)"
     r"((?=[^\s\"'`]{0,40}[\d@#$%])[^\s\"'`,;\[\]]{4,}|(?<=[\"'`])[^\"'`\n\[]{4,200}(?=[\"'`]))",
+    rf"(?i)(\b(?:my|our|his|her|their) password is )((?!{_NO_VALUE}|wrong\b|being\b|still\b)"
+    r"[^\s\"'`,;\[\]]{4,})",
 )
 _NAMED = (
     r"(?<![\w.-])(?P<name>[\w.-]{2,80}+(?i:(?<=api) key)?)"
-    r"(?:\\{0,7}[\"']?\]?[ \t]{0,5}(?:=>|:=|[:=])[ \t]{0,5}|(?P<tag>>))"
+    r"(?:\\{0,7}[\"']?\]?[ \t]{0,5}(?:=>|:=|[:=：])"
+    r"[ \t]{0,5}(?:(?:[|>]-?)?\r?\n[ \t]{1,20}(?=[^\s:]{1,200}(?![^\r\n])))?|(?P<tag>>))"
     r"|(?<!\S)--(?P<flag>[\w-]{2,40}+)[ \t]{1,5}(?!-)"
 )
-_QUOTED_VALUE = r"(\\{0,7}[\"'])((?:(?!\1)(?:\\.|[^\n]))*+|.*)"
+_QUOTED_VALUE = r"(?:[bfru]|\w{1,20}\()?(\\{0,7}[\"'])((?:(?!\1)(?:\\.|[^\n]))*+|.*)"
 _EMAIL = (
-    r"(?<![\w.%+-])[\w.%+'-]{1,128}?(?:@|%40|\\u0040)(?:[\w-]{1,63}+\.){1,8}[^\W\d_]{2,24}"
+    r"(?<![\w.%+-])[\w.%+-][\w.%+'-]{0,127}?(?:@|%40|\\u0040)"
+    r"(?:[\w-]{1,63}+\.){1,8}[^\W\d_]{2,24}"
     r"|[A-Za-z0-9._%+-]{1,64}+@(?:[\w-]{1,63}+\.){1,8}[^\W\d_]{2,24}"
 )
 _CARD = (
@@ -71,10 +87,24 @@ def fold(name: str) -> str:
 
 def is_secret_name(name: str) -> bool:
     """Whether the value of a key or option of this name is a secret."""
+    if _compiled(_KEY_VARIABLE).fullmatch(name):
+        return True
     folded = fold(name)
     return bool(_compiled(_SECRET_NAME).search(folded)) and not (
         _compiled(_NOT_SECRET).search(folded)
     )
+
+
+def is_key(name: str, value: object) -> bool:
+    """Whether a name that only may be a secret's, such as `key`, has a value like one."""
+    named = name.lower().endswith("key") and isinstance(value, str)
+    return named and bool(_compiled(_KEY_LIKE).fullmatch(str(value)))
+
+
+def mentions_secret(label: str) -> bool:
+    """Whether a form field's label or selector, such as `Password textbox`, is a secret's."""
+    words = r"pass(?:word|wd|code|phrase)|api_?key|(?<![a-z])(?:cvv|cvc|pin|otp)(?![a-z])"
+    return bool(_compiled(words).search(fold(label)))
 
 
 def scrub(text: str, hide: Hide, is_secret: Callable[[str], bool]) -> str:
@@ -133,4 +163,6 @@ def _looks_random(word: str) -> bool:
     runs = _compiled(r"[A-Z][a-z]{2,}|[A-Z]+|[a-z]+|\d+").findall(word)
     mixed = all(_compiled(kind).search(word) for kind in ("[A-Z]", "[a-z]", r"\d"))
     capitals = sum(map(str.isupper, word))
+    if mixed and len(word) == 40 and capitals > 0.4 * len(word):  # as AWS's secret keys are
+        return True
     return mixed and len(runs) > 0.36 * len(word) and capitals > 0.2 * len(word)

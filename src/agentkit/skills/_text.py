@@ -1,7 +1,9 @@
 """A text file as lines, which remembers how it was saved."""
 
 import json
-from typing import Self
+import re
+from collections.abc import Iterator
+from typing import Any, Self
 
 import attrs
 
@@ -21,6 +23,19 @@ def unify(text: str) -> str:
     """`text` with plain line feeds and no byte-order mark."""
     text = text.removeprefix("\ufeff")
     return text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
+
+
+def json_records(text: str) -> list[Any]:
+    """The items of a JSON array, or the values of a text that has one after another."""
+    values = list(_json_values(text))
+    return values[0] if len(values) == 1 and isinstance(values[0], list) else values
+
+
+def _json_values(text: str) -> Iterator[Any]:
+    decoder, start, at = json.JSONDecoder(), re.compile(r"[^\s\ufeff\x1a]"), 0
+    while match := start.search(text, at):
+        value, at = decoder.raw_decode(text, match.start())
+        yield value
 
 
 @attrs.frozen

@@ -17,7 +17,7 @@ from agentkit.skills._log import append, newest_first
 from agentkit.skills._recording import parsed
 from agentkit.skills._run import Run, as_text, moment, now, run_from
 from agentkit.skills._skill import read_bytes
-from agentkit.skills._text import decode, unify
+from agentkit.skills._text import decode, json_records, unify
 
 MAX_BYTES = 200 * 2**20
 
@@ -53,9 +53,7 @@ def import_runs(skill_dir: StrPath, file: StrPath, *, evolution_dir: StrPath | N
 
 
 def _runs(text: str, path: Path) -> Iterator[Run]:
-    values = list(_values(text))
-    if len(values) == 1 and isinstance(values[0], list):
-        values = values[0]
+    values = json_records(text)
     if values and all(map(_is_message, values)):
         values = [values]
     seen: Counter[str] = Counter()
@@ -73,17 +71,9 @@ def _runs(text: str, path: Path) -> Iterator[Run]:
         yield attrs.evolve(run, run_id=run_id, session_id=session_id, timestamp=timestamp)
 
 
-def _values(text: str) -> Iterator[Any]:
-    decoder, start, at = json.JSONDecoder(), re.compile(r"[^\s\ufeff\x1a]"), 0
-    while match := start.search(text, at):
-        value, at = decoder.raw_decode(text, match.start())
-        yield value
-
-
 def _is_message(value: object) -> bool:
     return isinstance(value, dict) and (
-        "role" in value
-        or value.get("type") in ("function_call", "function_call_output", "reasoning")
+        "role" in value or str(value.get("type")).endswith(("_call", "_output", "reasoning"))
     )
 
 
@@ -98,7 +88,7 @@ def _run(record: Any) -> Run | None:
             request, steps = next(filter(None, asked), ""), _steps(messages)
         case _:
             return None
-    success = as_text(record.get("success")).strip().lower()
+    success = as_text(record.get("success")).strip().lower().removesuffix(".0")
     outcome = {"true": "success", "1": "success", "false": "failed", "0": "failed"}.get(success)
     fields = {"session_id": record.get("id"), "user_request": request, "outcome": outcome}
     return run_from(fields | record | {"actual_execution": steps})
@@ -136,6 +126,10 @@ def _steps(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
                     answer(id, part.get("output"))
                 case {"function": dict(function)}:
                     call(part.get("id"), function.get("name"), function.get("arguments"))
+                case {"function_call": {"name": name} as function}:
+                    call(name, name, function.get("arguments"))
+                case {"role": "function", "name": name}:
+                    answer(name, part.get("content"))
                 case {"role": "tool"}:
                     answer(part.get("tool_call_id"), part.get("content"))
     return [step for step in steps if step.get("answered")]

@@ -15,7 +15,6 @@ from agentkit.cli._output import echo, echo_json, json_option, one_line
 from agentkit.cli._skills_report import report as print_report
 from agentkit.skills import Patch, PatchManager, SkillError
 from agentkit.skills._folder import Folder, StrPath
-from agentkit.skills._package import MAX_BYTES
 from agentkit.skills._shelf import Shelf
 from agentkit.skills._skill import read_skill
 
@@ -271,6 +270,5 @@ def pack(places: _Places, skill: str, output: str | None, as_json: bool) -> None
 @_common
 def install(places: _Places, file: Path, overwrite: bool, as_json: bool) -> None:
     """Check the .ocl package FILE, and unpack it into the first skills directory."""
-    with file.open("rb") as package:
-        path = skills.install(package.read(2 * MAX_BYTES), places.dirs[0], overwrite=overwrite)
+    path = skills.install(file, places.dirs[0], overwrite=overwrite)
     _say(as_json, {"path": str(path)}, f"Installed {path}")

@@ -1,0 +1,107 @@
+"""Putting a package's skill in its place, whole or not at all."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from agentkit.skills._errors import PackageError
+from agentkit.skills._folder import EVOLUTION, LOG_STEM, SKILL_FILE, Folder, StrPath, absolute
+from agentkit.skills._package import MAX_BYTES, is_left_out, unpack
+
+_AT_FDCWD = -100
+_EXCHANGE = 2  # Linux's RENAME_EXCHANGE, and macOS's RENAME_SWAP
+
+
+def install(package: bytes | StrPath, skills_dir: StrPath, *, overwrite: bool = False) -> Path:
+    """Unpack a `.ocl` package, or its file, into `skills_dir`, and give the skill's folder.
+
+    With `overwrite`, it takes the place of a skill of the same name, and of that skill's
+    patches. What `pack` leaves out, such as the log, `.env` and `.git`, stays.
+
+    Raises:
+        PackageError: A hash, path, link or size is wrong, or the skill is there already.
+    """
+    import platformdirs
+    from filelock import FileLock
+
+    if isinstance(package, str | os.PathLike):
+        with open(package, "rb") as file:
+            package = file.read(2 * MAX_BYTES)
+    name, files = unpack(package)
+    root = absolute(skills_dir)
+    target, draft, former = root / name, root / f".{name}.new", root / f".{name}.old"
+    root.mkdir(parents=True, exist_ok=True)
+    locks = platformdirs.user_cache_path("agentkit", ensure_exists=True)
+    with FileLock(locks / "skill-install.lock"):
+        _settle(target, draft, former)
+        if os.path.lexists(target):
+            if not overwrite:
+                raise PackageError(f"{target} exists. Ask to overwrite it, or move it away.")
+            if target.is_symlink() or not (target / SKILL_FILE).is_file():
+                raise PackageError(f"{target} is a link or no skill, so it is not overwritten.")
+        try:
+            _write(draft, files)
+            if not target.exists():
+                draft.rename(target)
+                return target
+            _keep_local_files(Folder.at(target), Folder.at(draft))
+            if not _swap(draft, target):
+                target.rename(former)
+                draft.rename(target)
+        finally:
+            _settle(target, draft, former)
+    return target
+
+
+def _settle(target: Path, draft: Path, former: Path) -> None:
+    """End an install, however far it came: the skill is the old one or the new one."""
+    if former.exists() and not os.path.lexists(target):
+        former.rename(target)
+    for leftover in (draft, former):
+        shutil.rmtree(leftover, ignore_errors=True)
+
+
+def _write(draft: Path, files: dict[str, tuple[bytes, bool]]) -> None:
+    draft.mkdir()
+    for name, (data, executable) in files.items():
+        path = draft / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        mode = 0o777 if executable else 0o666
+        path.touch(mode, exist_ok=False)
+        path.write_bytes(data)
+    if (draft / EVOLUTION).exists():
+        Folder.at(draft).prepare()
+
+
+def _keep_local_files(old: Folder, new: Folder) -> None:
+    for path in [*old.evolution.glob(f"{LOG_STEM}*.jsonl"), *old.evolution.glob(old.config.name)]:
+        new.prepare()
+        shutil.copy2(path, new.evolution / path.name, follow_symlinks=False)
+    _copy_left_out(old.skill, new.skill)
+
+
+def _copy_left_out(old: Path, new: Path) -> None:
+    for path in old.iterdir():
+        is_folder = path.is_dir() and not path.is_symlink()
+        if not is_left_out(path.name):
+            if is_folder:
+                _copy_left_out(path, new / path.name)
+        elif path.name not in (EVOLUTION, "__pycache__"):
+            new.mkdir(parents=True, exist_ok=True)
+            if is_folder:
+                shutil.copytree(path, new / path.name, symlinks=True)
+            else:
+                shutil.copy2(path, new / path.name, follow_symlinks=False)
+
+
+def _swap(one: Path, other: Path) -> bool:
+    """Exchange two folders in one step, if the system can. Python has no call for that."""
+    import ctypes
+
+    if sys.platform == "win32":
+        return False
+    libc, first, second = ctypes.CDLL(None), os.fsencode(one), os.fsencode(other)
+    if hasattr(libc, "renameat2"):
+        return not libc.renameat2(_AT_FDCWD, first, _AT_FDCWD, second, _EXCHANGE)
+    return hasattr(libc, "renamex_np") and not libc.renamex_np(first, second, _EXCHANGE)
