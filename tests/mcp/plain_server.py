@@ -52,6 +52,8 @@ def call(id, name, arguments):
         sys.exit(f"out of luck with {os.environ.get('API_TOKEN')}")
     if name == "hang":
         return hanging.append(id)
+    if name == "refuse" and arguments:
+        return send(id=id, **arguments)
     if name == "refuse":
         return send(id=id, error={"code": -32000, "message": f"bad {os.environ.get('API_TOKEN')}"})
     if name == "grow":

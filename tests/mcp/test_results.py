@@ -61,3 +61,26 @@ async def test_errors_pass_through_without_secrets(answer, session):
 async def test_an_answer_that_is_no_result_says_that_the_tool_ran(answer):
     assert "ran answer" in (await answer(content="text")).text
     assert (await answer(content=[])).error is None
+
+
+async def test_nulls_and_odd_blocks_cost_only_themselves(answer):
+    assert (await answer(content=None, isError=None)).error is None
+    assert "no reason" in (await answer(isError=True)).text
+    result = await answer(content=[{"type": "video"}, 7, {"type": "text", "text": "kept"}])
+    *odd, kept = result.text.splitlines()
+    assert ([line[:10] for line in odd], kept) == (["[Not shown"] * 2, "kept")
+
+
+@pytest.mark.parametrize(
+    ("sent", "told"),
+    [
+        ({"result": None}, "not a valid result"),
+        ({"result": "done"}, "not a valid result"),
+        ({"error": "boom"}, "boom"),
+        ({"error": {"message": "boom"}}, "boom"),
+    ],
+)
+async def test_an_answer_of_the_wrong_shape_ends_the_call(answer, session, sent, told):
+    result = await session.call("s__refuse", sent)
+    assert result.error == "failed"
+    assert told in result.text

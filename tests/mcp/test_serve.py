@@ -12,7 +12,7 @@ from mcp import Client, types
 from mcp.client.streamable_http import streamable_http_client
 
 from agentkit import Extension, Image, Permissions, ToolContext, build_tool
-from agentkit.mcp import McpError, serve_http
+from agentkit.mcp import McpError, McpServers, serve_http
 
 TOKEN = "a-token-for-these-tests"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
@@ -95,6 +95,19 @@ async def test_each_client_loads_and_stores_for_itself(connect):
         read = {"id": cut.partition('id="')[2].partition('"')[0]}
         assert not (await ana.call_tool("read_result", read)).is_error
         assert (await bo.call_tool("read_result", read)).is_error
+
+
+async def test_a_search_points_to_servers_that_are_not_yet_discovered(connect, catalog, plain):
+    servers = McpServers(catalog, {"s": plain(), "admin": plain(owner_only=True)})
+    async with servers, connect() as client:
+
+        async def search():
+            return (await client.call_tool("tool_search", {"query": "echo"})).content[0].text
+
+        assert (await search()).endswith("on: s_call")
+        await client.call_tool("tool_call", {"name": "s_call"})
+        assert "s__echo" in await search()
+        assert "cannot be searched" not in await search()
 
 
 async def test_clients_hear_of_changes(connect, catalog, until):

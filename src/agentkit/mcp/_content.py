@@ -3,12 +3,38 @@
 import json
 from base64 import b64decode, b64encode
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from mcp import types
+from pydantic import TypeAdapter
 
 from agentkit.mcp._definitions import compact
 from agentkit.tools import ErrorKind, Image, ToolResult
+
+
+def mend(answer: dict[str, Any]) -> None:
+    """Make a null in a call's answer count as left out, and an odd block cost only itself."""
+    for key in [key for key, value in answer.items() if value is None]:
+        del answer[key]
+    if isinstance(blocks := answer.setdefault("content", []), list):
+        answer["content"] = list(map(_mended, blocks))
+
+
+def _mended(block: object) -> object:
+    if isinstance(block, dict):
+        block = {key: value for key, value in block.items() if value is not None}
+        if block.get("type") == "text" and isinstance(block.get("text"), str):
+            return block
+        with suppress(ValueError):
+            _blocks().validate_python(block, by_name=False)
+            return block
+    return {"type": "text", "text": "[Not shown: content that does not follow the protocol]"}
+
+
+@cache
+def _blocks() -> TypeAdapter[types.ContentBlock]:
+    return TypeAdapter(types.ContentBlock)
 
 
 def from_mcp(answer: types.CallToolResult) -> ToolResult:

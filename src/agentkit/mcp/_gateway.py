@@ -4,7 +4,7 @@ It sends nothing itself. It makes a call of `<server>__<tool>`, which goes the w
 so no guard, flag or schema is passed by.
 """
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
 from agentkit.mcp._definitions import compact
@@ -58,6 +58,13 @@ def gateway(spec: Spec, discover: Callable[[], Awaitable[list[Tool]]]) -> Tool:
         source=f"mcp:{spec.name}",
         **options,
     )
+
+
+def lone_gateways(tools: Iterable[Tool]) -> list[Tool]:
+    """The gateways among `tools` whose servers have no other tool there."""
+    theirs = [tool for tool in tools if tool.source.startswith("mcp:")]
+    known = {tool.source for tool in theirs if "__" in tool.name}
+    return [tool for tool in theirs if tool.source not in known and tool.name.endswith("_call")]
 
 
 def describe(tool: Tool) -> str:

@@ -15,6 +15,7 @@ from mcp.client.stdio import StdioServerParameters, get_default_environment, std
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 
+from agentkit.mcp._content import mend
 from agentkit.mcp._definitions import tidy
 from agentkit.mcp._process import MAX_MESSAGE_BYTES, Child, run_child
 from agentkit.mcp._spec import Address
@@ -126,7 +127,7 @@ class Link:
             try:
                 # Not pydantic's parser: a lone surrogate or a deep schema would cost the message.
                 data = json.loads(line.decode("utf-8-sig", "replace"))
-                return SessionMessage(adapter.validate_python(data, by_name=False))
+                return SessionMessage(adapter.validate_python(_answering(data), by_name=False))
             except (ValueError, RecursionError):
                 self._keep(line + b"\n")  # many servers log to the wrong stream
         raise anyio.EndOfStream
@@ -144,8 +145,8 @@ class Link:
             result = item.message.result
             if isinstance(result.get("tools"), list):
                 result["tools"] = tidy(result["tools"], self._name)
-            elif "structuredContent" in result:
-                result.setdefault("content", [])
+            elif not result.keys().isdisjoint(("content", "structuredContent", "isError")):
+                mend(result)
         return item
 
     def __aiter__(self) -> Self:
@@ -156,3 +157,17 @@ class Link:
 
     async def __aexit__(self, *failure: object) -> None:
         """The streams close with `opened`."""
+
+
+def _answering(data: Any) -> Any:
+    """An answer of the wrong shape still ends its request, which would otherwise time out."""
+    if not isinstance(data, dict) or data.get("jsonrpc") != "2.0" or "method" in data:
+        return data
+    head, error = {"jsonrpc": "2.0", "id": data.get("id")}, data.get("error")
+    if error is None:
+        return data if isinstance(data.get("result"), dict) else head | {"result": {}}
+    try:
+        types.ErrorData.model_validate(error)
+    except ValueError:
+        return head | {"error": {"code": types.INTERNAL_ERROR, "message": str(error)}}
+    return data

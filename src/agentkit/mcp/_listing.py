@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from agentkit.mcp._definitions import Definition, tidy
-from agentkit.mcp._gateway import describe
+from agentkit.mcp._gateway import describe, lone_gateways
 from agentkit.session import Session
 from agentkit.session._built_ins import overview
 from agentkit.tools import Extension, Proceed, Tool, ToolCall, ToolResult, build_tool
@@ -66,14 +66,25 @@ def _definitions(session: Session) -> Iterator[Definition]:
 
 
 class Schemas(Extension):
-    """Adds the schemas to what `tool_search` finds, for clients that never list again."""
+    """Adds the schemas to what `tool_search` finds, for clients that never list again.
+
+    It also names the servers whose tools no search can find yet.
+    """
 
     name = "mcp-serve"
 
     async def around(self, call: ToolCall, proceed: Proceed) -> ToolResult:
         result = await proceed(call)
-        if call.name != "tool_search" or result.is_error or not result.value:
+        if call.name != "tool_search" or result.is_error:
             return result
-        found = filter(None, map(proceed.session._view._find, result.value))
-        lead = f"Call these by name, or through {TOOL_CALL} if they are not in your list:"
-        return result.replace(text="\n".join([lead, *map(describe, found)]))
+        view, lines = proceed.session._view, [result.text]
+        if result.value:
+            lead = f"Call these by name, or through {TOOL_CALL} if they are not in your list:"
+            lines = [lead, *map(describe, filter(None, map(view._find, result.value)))]
+        gateways = filter(view._is_visible, lone_gateways(proceed.session.catalog))
+        if names := ", ".join(tool.name for tool in gateways):
+            lines.append(
+                "Some servers' tools cannot be searched yet. To list them, use "
+                f"{TOOL_CALL} with no arguments on: {names}"
+            )
+        return result.replace(text="\n".join(lines))
