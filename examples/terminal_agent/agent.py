@@ -8,6 +8,7 @@ import argparse
 import json
 import os
 import re
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -156,7 +157,9 @@ def main() -> None:
 
     host = Host(options.project.resolve(), anthropic.Anthropic(), options.model)
     own = host.root / OWN_FOLDER
-    skills = Skills(Path(__file__).with_name("skills"), evolution_root=own / "skills")
+    if not (own / "skills").exists():  # Each project teaches its own copy.
+        shutil.copytree(Path(__file__).with_name("skills"), own / "skills")
+    skills = Skills(own / "skills")
     plan_mode = PlanMode(start=True, folder=own / "plans")
     history: list = []
 

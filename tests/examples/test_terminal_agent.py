@@ -70,7 +70,6 @@ def test_it_researches_plans_and_then_writes(type_in, anthropic_model, project):
 
 
 def test_its_skill_learns_to_look_for_the_changelog_first(type_in, anthropic_model):
-    shipped = sorted(AGENT.with_name("skills").rglob("*"))
     load = [("load_skill", {"name": "changelog"})]
     wrong, right = ([("read_file", {"path": path})] for path in ("CHANGELOG.md", "docs/changes.md"))
     look = [("list_files", {"folder": "docs"})]
@@ -84,7 +83,7 @@ def test_its_skill_learns_to_look_for_the_changelog_first(type_in, anthropic_mod
     (after,) = results(anthropic_model.requests[-1])
     assert all("Adding to the changelog" in text for text in (before, after))
     assert ("list_files" in before, "list_files" in after) == (False, True)
-    assert sorted(AGENT.with_name("skills").rglob("*")) == shipped
+    assert "list_files" not in (AGENT.parent / "skills/changelog/SKILL.md").read_text()
 
 
 def test_it_goes_on_after_the_model_fails(type_in, anthropic_model):
