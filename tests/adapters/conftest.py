@@ -13,7 +13,7 @@ from openai.types.chat import ChatCompletionMessageParam, ChatCompletionToolPara
 from openai.types.responses import FunctionToolParam, ToolSearchToolParam
 from openai.types.responses import response_input_item_param as items
 
-from agentkit import build_tool
+from agentkit import Session, build_tool
 from agentkit.adapters.anthropic import Messages
 from agentkit.adapters.openai import ChatCompletions, Responses
 from tests.adapters.world import World
@@ -207,3 +207,8 @@ def start(kind, mode, world):
 @pytest.fixture
 def host(start):
     return start()
+
+
+@pytest.fixture
+def session(world):
+    return Session(world.catalog, max_turn_chars=10_000)

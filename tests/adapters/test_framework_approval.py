@@ -2,7 +2,7 @@
 
 import pytest
 
-from agentkit import AgentKitError, Extension, Verdict
+from agentkit import AgentKitError, Extension, ToolContext, ToolResult, Verdict, build_tool
 from agentkit.errors import ApprovalError
 from tests.adapters.frameworks import OpenAiAgents, PydanticAi
 from tests.adapters.world import delete, write
@@ -117,6 +117,18 @@ async def test_a_tool_that_is_gone_by_the_resume_answers_so(host, world):
     assert await host.decide({}) == []
     assert host.seen["c1"].is_error
     assert world.pending() == []
+
+
+async def test_a_nested_call_that_needs_approval_is_an_error_and_no_pause(host, world):
+    @build_tool
+    async def tidy(context: ToolContext) -> ToolResult:
+        return await context.session.child().call(*delete("a"))
+
+    world.catalog.add(tidy)
+    assert await host.say("Go.", [("tidy", {})], [write("b")]) == []
+    assert host.seen["c1"].is_error
+    assert "needs approval" in host.seen["c1"].text
+    assert world.done == ["b"]
 
 
 async def test_an_approver_in_the_session_needs_no_pause(host, world):

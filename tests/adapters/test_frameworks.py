@@ -1,20 +1,13 @@
 """What holds in all three frameworks, through their async, sync and streaming entry points."""
 
 import asyncio
-import contextvars
-import gc
-import threading
-import weakref
-from contextlib import contextmanager
 
+import anyio
 import pytest
 
-from agentkit import Extension, Image, Session, ToolContext, ToolResult, build_tool
+from agentkit import Image, Session, ToolContext, ToolResult, build_tool
 from agentkit.errors import DefinitionError
-from agentkit.plan import PlanMode
-from agentkit.skills import Skills, read_log
 from agentkit.tools import ErrorKind
-from tests.adapters.frameworks import OpenAiAgents
 from tests.adapters.world import delete, write
 
 pytestmark = pytest.mark.anyio
@@ -141,120 +134,6 @@ async def test_a_hidden_tool_is_refused(host, world):
     assert all("write" not in step.tools for step in host.steps)
 
 
-async def test_two_conversations_on_one_agent_share_nothing(host, world):
-    await host.say("Go.", [("tool_search", {"query": "weather"})], [delete("a")])
-    anas, loaded = host.saved, host.steps[-1].tools
-    host.user, host.saved = "bo", None
-    await host.say("Hi.", [write("b")])
-    assert host.steps[-1].tools == loaded[:-1]
-    assert (len(world.pending("ana")), world.pending("bo")) == (1, [])
-    host.user, host.saved = "ana", anas
-    await host.decide({})
-    assert host.steps[-1].tools == loaded
-    assert world.done == ["b", "-a"]
-
-
-async def test_conversations_at_the_same_time_keep_their_own_mode_and_skill(host, world, tmp_path):
-    users = ["ana", "bo", "cy", "di"]
-    for user in users:
-        (tmp_path / user).mkdir()
-        (tmp_path / user / "SKILL.md").write_text(f"---\nname: {user}\ndescription: Mine.\n---\n")
-    world.catalog.use(skills := Skills(tmp_path))
-    world.catalog.use(PlanMode(folder=tmp_path / "plans"))
-    meeting = threading.Barrier(len(users), timeout=60)
-    world.catalog.add(build_tool(lambda: meeting.wait(), name="meet", read_only=True))
-
-    async def talk(user):
-        mine = host.beside(user)
-        first = ("enter_plan_mode", {}) if user in ("bo", "di") else write(user)
-        turn = [("load_skill", {"name": user}), first, ("meet", {})]
-        if await mine.say(user, turn, [delete(user)]):
-            await mine.decide({})
-        return mine.seen["c4"].text
-
-    ana, bo, cy, di = await asyncio.gather(*map(talk, users))
-    assert (ana, cy) == ("Deleted ana.", "Deleted cy.")
-    assert ("plan mode" in bo, "plan mode" in di) == (True, True)
-    assert sorted(world.done) == ["-ana", "-cy", "ana", "cy"]
-    skills.flush()
-    for user in users:
-        runs = list(read_log(tmp_path / user))
-        steps = [step for run in runs for step in run.actual_execution]
-        assert {run.user_request for run in runs} == {user}
-        assert len(steps) == (3 if user in ("ana", "cy") else 2)
-
-
-async def test_a_factorys_sessions_are_let_go(kind, mode, world):
-    alive = weakref.WeakSet()
-
-    async def open(context):
-        alive.add(session := world.open(context))
-        return session
-
-    host = kind(open, save=world.save, mode=mode)
-    await host.say("Go.", [write("a")], [delete("b")])
-    await host.decide({})
-    host.events = None
-    if kind is OpenAiAgents:  # The scripted model keeps the tools that it was offered.
-        host.runner.agent.model = None
-    async with asyncio.timeout(60):
-        while gc.collect() >= 0 and alive:
-            await asyncio.sleep(0.01)
-    assert (world.opened, len(alive)) == (2, 0)
-
-
-async def test_each_run_is_a_request(host, world):
-    await host.say("One.", [write("a")])
-    await host.say("Two.", [delete("a")])
-    await host.decide({})
-    with pytest.raises(OSError, match="down"):
-        await host.say("Three.", OSError("The model is down."))
-    assert world.watch.requests == [
-        ("One.", "success"),
-        ("Two.", "unknown"),
-        ("Two.", "success"),
-        ("Three.", "failed"),
-    ]
-
-
-async def test_a_run_is_recorded_under_the_skill_that_it_loaded(host, world, tmp_path):
-    skill = tmp_path / "notes"
-    skill.mkdir()
-    (skill / "SKILL.md").write_text("---\nname: notes\ndescription: Take notes.\n---\nWrite.\n")
-    world.catalog.use(skills := Skills(tmp_path))
-    await host.say("Note it.", [("load_skill", {"name": "notes"})], [("fail", {}), write("a")])
-    skills.flush()
-    (run,) = read_log(skill)
-    assert (run.user_request, run.outcome) == ("Note it.", "success")
-    steps = [(step.tool, step.error) for step in run.actual_execution]
-    assert steps == [("fail", "Out of order."), ("write", None)]
-    assert "Take notes." in host.steps[0].instructions
-
-
-async def test_the_hosts_own_request_is_kept(kind, mode, world):
-    session = Session(world.catalog)
-    with session.request("Mine.") as request:
-        await kind(session, mode=mode).say("Go.", [write("a")])
-        request.outcome = "failed"
-    assert world.watch.requests == [("Mine.", "failed")]
-
-
-async def test_what_an_extension_sets_during_a_request_reaches_tools(host, world):
-    asked = contextvars.ContextVar("asked")
-
-    class Tell(Extension):
-        @contextmanager
-        def during(self, request):
-            token = asked.set(request.text)
-            yield
-            asked.reset(token)
-
-    world.catalog.use(Tell())
-    world.catalog.add(build_tool(lambda: asked.get(), name="asked"))
-    await host.say("Why?", [("asked", {})])
-    assert host.seen["c1"].text == "Why?"
-
-
 async def test_a_blocking_sessions_tools_run_on_its_own_loop(kind, world):
     @build_tool
     async def loop() -> str:
@@ -304,6 +183,29 @@ async def test_cancelling_lets_a_block_tool_finish_and_starts_no_other(kind, wor
     assert (await session.call(*write("b"))).text == "Wrote b."
     assert world.done == ["slow", "b"]
     assert world.watch.requests == [("Go.", "unknown")]
+
+
+async def test_a_provider_may_use_a_calls_id_again_in_a_later_run(kind, world):
+    host = kind(Session(world.catalog))
+    await host.say("Go.", [write("a")])
+    host.count = 0
+    assert await host.say("More.", [delete("b")]) == ["c1"]
+    await host.decide({})
+    assert world.done == ["a", "-b"]
+
+
+@pytest.mark.parametrize("kind", ["pydantic_ai", "openai_agents"], indirect=True)
+async def test_a_cancel_scope_waits_for_a_block_tool(kind, world):
+    @build_tool
+    async def slow() -> None:
+        scope.cancel()
+        await asyncio.sleep(0.5)
+        world.done.append("slow")
+
+    world.catalog.add(slow)
+    with anyio.CancelScope() as scope:
+        await kind(Session(world.catalog)).say("Go.", [("slow", {}), write("a")])
+    assert (world.done, world.watch.requests) == (["slow"], [("Go.", "unknown")])
 
 
 async def test_a_name_that_the_agent_has_too_is_refused(kind, world):

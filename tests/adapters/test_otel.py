@@ -71,13 +71,14 @@ async def test_arguments_and_results_are_recorded_when_asked(provider, exporter)
     session = Session(
         [greet], use=[Telemetry(provider, record_arguments=True, record_results=True)]
     )
-    for name in ("東京", "!a", "x" * 100_000):
+    for name in ("東京", "!a", "x" * 100_000, "!" * 100_000):
         await session.call("greet", {"name": name})
-    good, bad, long = exporter.get_finished_spans()
+    good, bad, long, long_error = exporter.get_finished_spans()
     assert json.loads(good.attributes["gen_ai.tool.call.arguments"]) == {"name": "東京"}
     assert good.attributes["gen_ai.tool.call.result"] == "Hello, 東京."
     assert (bad.status.description, bad.events[0].name) == ("ValueError: !a", "exception")
     assert len(long.attributes["gen_ai.tool.call.result"]) == 30_000
+    assert max(map(len, long_error.events[0].attributes.values())) == 30_000
 
 
 async def test_spans_nest_as_calls_do(provider, exporter):

@@ -8,7 +8,10 @@ import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from math import inf
 from typing import Any
+
+import anyio
 
 from agentkit._extras import needs_extra
 from agentkit.adapters._legal import marked_content
@@ -71,13 +74,13 @@ class AgentsRun:
     async def end(self, error: BaseException | None) -> None:
         if self._run is None:
             return
-        outcome: Outcome = "failed" if isinstance(error, Exception) else "unknown"
+        outcome = "failed" if isinstance(error, Exception) else _outcome(self.result)
         try:
             # The SDK does not wait for the calls that it cancels, and a "block" tool runs on.
-            async with self._lock:
-                if self.result and self.result.final_output is not None:
-                    outcome = "success"
-                    await self._run.move_on(self._calls)
+            with anyio.CancelScope(shield=True):
+                async with self._lock:
+                    if outcome == "success":
+                        await self._run.move_on(self._calls)
         finally:
             await self._run.end(outcome)
 
@@ -232,6 +235,15 @@ class AgentsRun:
                 self.run.withdraw([call.id for call in rest])
                 asked = [Asked(first, Decision(True)), *map(Asked, rest)]
         return results
+
+
+def _outcome(result: RunResult | RunResultStreaming | None) -> Outcome:
+    if result is not None and result.final_output is not None:
+        return "success"
+    # A stream raises this error only to its reader.
+    if isinstance(result, RunResultStreaming) and result.current_turn > (result.max_turns or inf):
+        return "failed"
+    return "unknown"
 
 
 def _call_ids(items: list[Any]) -> Counter[str]:

@@ -25,6 +25,7 @@ with needs_extra("langchain"):
     from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
     from langchain_core.tools import BaseTool
     from langgraph.runtime import Runtime
+    from langgraph.types import Command
     from langgraph.typing import ContextT
 
 __all__ = ["SessionMiddleware"]
@@ -98,7 +99,7 @@ class SessionMiddleware(AgentMiddleware[_State, ContextT, Any]):
     ) -> Any:
         async with self._running(request.state) as run:
             with _routed(run, request) as routed:
-                return await handler(routed)
+                return _noted(request, await handler(routed))
 
     @hook_config(can_jump_to=["tools"])
     def before_model(self, state: _State, runtime: Runtime[ContextT]) -> Update:
@@ -116,7 +117,7 @@ class SessionMiddleware(AgentMiddleware[_State, ContextT, Any]):
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[Any], Any]) -> Any:
         with self._running_sync(request.state) as run, _routed(run, request) as routed:
-            return handler(routed)
+            return _noted(request, handler(routed))
 
 
 def _offer(run: Run, request: ModelRequest[Any]) -> ModelRequest[Any]:
@@ -177,6 +178,13 @@ def _routed(run: Run, request: ToolCallRequest) -> Iterator[ToolCallRequest]:
 
         tool = _SessionTool(name=name, description="", args_schema={}, answer=answer)
         yield request.override(tool=tool)
+
+
+def _noted(request: ToolCallRequest, result: Any) -> Any:
+    """A tool that hands over to the parent graph ends the run, and no later hook is called."""
+    if isinstance(result, Command) and result.graph == Command.PARENT:
+        request.state["agentkit_run"].finish()
+    return result
 
 
 class _SessionTool(BaseTool):

@@ -165,6 +165,6 @@ def _with_session(agent: Agent[Context], current: ContextVar[AgentsRun]) -> Agen
 
     hooks.on_llm_start, hooks.on_llm_end = on_llm_start, on_llm_end
     # Not through `__init__`: only `clone` keeps apart the model settings that nobody chose.
-    copy = object.__new__(WithSession)
-    vars(copy).update(vars(agent.clone(hooks=hooks)))
+    copy: Agent[Context] = object.__new__(WithSession)
+    copy.__dict__.update(vars(agent.clone(hooks=hooks)))
     return copy

@@ -1,6 +1,7 @@
 """OpenTelemetry spans for calls, after the GenAI conventions for tool execution."""
 
 import json
+import traceback
 from typing import Any
 
 from agentkit._extras import needs_extra
@@ -77,8 +78,10 @@ class Telemetry(Extension):
         elif result.error is not None:
             span.set_attribute("error.type", result.error.value)
             span.set_status(trace.StatusCode.ERROR, text)
-            if self._record_results and result.exception is not None:
-                span.record_exception(result.exception)
+            if text is not None and result.exception is not None:
+                stack = _text("".join(traceback.format_exception(result.exception)))
+                cut = {"exception.message": text, "exception.stacktrace": stack}
+                span.record_exception(result.exception, cut)
         elif text is not None:
             span.set_attribute("gen_ai.tool.call.result", text)
 

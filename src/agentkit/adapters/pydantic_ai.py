@@ -44,6 +44,9 @@ __all__ = ["SessionCapability"]
 
 Deps = TypeVar("Deps")
 
+# In the metadata of the session's tools, as another capability may rename them.
+_MARK = "agentkit"
+
 
 class SessionCapability(AbstractCapability[Deps]):
     """Gives a Pydantic AI agent a session's tools, instructions and rules.
@@ -106,15 +109,23 @@ class _InRun(SessionCapability[Any]):
         if isinstance(node, CallToolsNode):
             await self._toolset.admit(ctx, node.model_response)
         elif isinstance(node, ModelRequestNode):
+            self._toolset.gather(ctx)  # `run_stream` may end on a turn with no `CallToolsNode`.
             await self._run.move_on(_call_ids(ctx.messages))
         return node
 
     async def wrap_tool_validate(
-        self, ctx: RunContext[Any], *, call: ToolCallPart, args: Any, handler: Any, **_: Any
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: Any,
+        handler: Any,
     ) -> Any:
         # Calls are validated in the model's order, each part of a turn before that part starts.
         validated = await handler(args)
-        self._toolset.expect(ctx, call)
+        if _is_ours(tool_def):
+            self._toolset.expect(ctx, call)
         return validated
 
     async def wrap_tool_execute(
@@ -150,10 +161,13 @@ class _Toolset(AbstractToolset[Any]):
                 parameters_json_schema=each["parameters"],
                 # Left unsaid, some models make the schema strict by themselves.
                 strict=False,
+                metadata={_MARK: True},
             )
             for each in self._run.definitions()
         ]
-        definitions += [ToolDefinition(name=name) for name in self._unlisted]
+        definitions += [
+            ToolDefinition(name=name, metadata={_MARK: True}) for name in self._unlisted
+        ]
         self._names = {each.name for each in definitions}
         return {
             each.name: ToolsetTool(
@@ -180,15 +194,15 @@ class _Toolset(AbstractToolset[Any]):
                 self._unlisted = []
             self._names |= listed
             manager.tools |= {name: tools[name] for name in unlisted & tools.keys()}
-        self._gather(ctx, sum(call.tool_name not in self._run.others for call in calls))
+        ours = {name for name, tool in manager.tools.items() if _is_ours(tool.tool_def)}
+        self.gather(ctx, sum(call.tool_name in ours for call in calls))
 
     def expect(self, ctx: RunContext[Any], call: ToolCallPart) -> None:
-        if call.tool_name in self._names:
-            if ctx.tool_call_approved and self.gathering.is_over:
-                self._gather(ctx)  # Resumed calls are a turn of their own.
-            self.gathering.expect(call.tool_call_id)
+        if ctx.tool_call_approved and self.gathering.is_over:
+            self.gather(ctx)  # Resumed calls are a turn of their own.
+        self.gathering.expect(call.tool_call_id)
 
-    def _gather(self, ctx: RunContext[Any], size: int = 0) -> None:
+    def gather(self, ctx: RunContext[Any], size: int = 0) -> None:
         mode = ctx.tool_manager and ctx.tool_manager.get_parallel_execution_mode()
         self.gathering = Gathering(self._run, size=size, parallel=mode != "sequential")
 
@@ -223,6 +237,10 @@ class _Unchecked:
         return as_mapping(input)
 
     validate_python = validate_json
+
+
+def _is_ours(definition: ToolDefinition) -> bool:
+    return _MARK in (definition.metadata or {})
 
 
 def _call_ids(history: Sequence[ModelMessage]) -> Iterator[str]:
