@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 
 def test_the_demo_searches_reads_rereads_and_is_refused(cli, home):
@@ -33,3 +35,9 @@ def test_the_demo_shows_the_other_modules_together(cli):
     assert "Review NOTES.md" in teamwork["calls"][-1]["text"]
     assert learning["notes"][0].startswith("In 3 runs, a correction")
     assert router["notes"][-1] == "The installed skill is the same."
+
+
+def test_output_survives_a_terminal_with_few_characters(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "koi8-r")
+    output = subprocess.check_output([sys.executable, "-m", "agentkit", "demo"])
+    assert b"The installed skill is the same." in output

@@ -1,7 +1,9 @@
 """Finds the commands, and turns their failures into one line on stderr."""
 
 import importlib
+import io
 import pkgutil
+import sys
 from typing import Any
 
 import click
@@ -37,3 +39,5 @@ class _Commands(click.Group):
 @click.version_option(package_name="agentkit", prog_name="agentkit")
 def main() -> None:
     """What lies between a model's tool call and the world."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # not every terminal has every character

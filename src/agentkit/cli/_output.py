@@ -27,5 +27,5 @@ def echo(text: str = "", *, err: bool = False) -> None:
 
 
 def echo_json(value: object, *, indent: int | None = 2) -> None:
-    """Print `value` as JSON. The escapes of `inert` are JSON's own, so the value is kept."""
-    echo(json.dumps(value, ensure_ascii=False, indent=indent))
+    """Print `value` as JSON, in ASCII, so that it reads the same whatever the output's encoding."""
+    echo(json.dumps(value, indent=indent))
