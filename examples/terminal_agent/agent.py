@@ -159,7 +159,7 @@ def main() -> None:
     own = host.root / OWN_FOLDER
     if not (own / "skills").exists():  # Each project teaches its own copy.
         shutil.copytree(Path(__file__).with_name("skills"), own / "skills")
-    skills = Skills(own / "skills")
+    skills = Skills(own / "skills", carry_over=True)
     plan_mode = PlanMode(start=True, folder=own / "plans")
     history: list = []
 

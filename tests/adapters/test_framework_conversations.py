@@ -63,7 +63,8 @@ async def test_conversations_at_the_same_time_keep_their_own_mode_and_skill(host
         runs = list(read_log(tmp_path / user))
         steps = [step.tool for run in runs for step in run.actual_execution]
         assert {run.user_request for run in runs} == {user}
-        assert steps[:2] == ["write" if user in ("ana", "cy") else "enter_plan_mode", "meet"]
+        wrote = user in ("ana", "cy")
+        assert steps == (["write", "meet", "delete"] if wrote else ["enter_plan_mode", "meet"])
 
 
 async def test_a_factorys_sessions_are_let_go(kind, mode, world):

@@ -106,8 +106,11 @@ class Skills(Extension):
         session = request.session
         recording = Recording(request.text, None, session.id)
         # A subagent has not read what its parent loaded.
-        carries = self._carry_over and not session._ancestors
-        carried = session.extension_state(self).get("loaded", []) if carries else []
+        state = {} if session._ancestors else session.extension_state(self)
+        # A request that begins while calls wait for approval goes on with the one that made them.
+        if not self._carry_over and not session._pending.turns:
+            state.pop("loaded", None)
+        carried = state.get("loaded", [])
         self._tracker.begin(request, session.id, OpenRun(recording, [*carried]))
         try:
             yield
