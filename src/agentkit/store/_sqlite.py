@@ -74,6 +74,7 @@ class _Connection:
         except sqlite3.Error as error:
             raise StoreError(f"The store {database.label} cannot be opened: {error}.") from error
         self._raw.text_factory = unescape
+        self._cursor = self._raw.cursor()
         try:
             self.run("PRAGMA synchronous = FULL", ())
             self.run("PRAGMA foreign_keys = ON", ())
@@ -83,16 +84,15 @@ class _Connection:
 
     def begin(self, write: bool, deadline: float) -> None:
         self._changes = self._raw.total_changes
-        self.run("BEGIN IMMEDIATE" if write else "BEGIN", (), deadline)
+        self._execute("BEGIN IMMEDIATE" if write else "BEGIN", (), deadline)
 
-    def run(
-        self, sql: str, parameters: Parameters, deadline: float | None = None
-    ) -> tuple[list[Row], int]:
-        values = parameters and _escaped(parameters)
+    def run(self, sql: str, parameters: Parameters) -> tuple[list[Row], int]:
+        return self._execute(sql, _escaped(parameters)), self._cursor.rowcount
+
+    def _execute(self, sql: str, values: Parameters, deadline: float | None = None) -> list[Row]:
         while True:
             try:
-                cursor = self._raw.execute(sql, values)
-                return cursor.fetchall(), cursor.rowcount
+                return self._cursor.execute(sql, values).fetchall()
             except (sqlite3.Error, OverflowError) as error:
                 label = self._database.label
                 code = getattr(error, "sqlite_errorcode", 0) & 0xFF
@@ -109,15 +109,17 @@ class _Connection:
             time.sleep(random.uniform(*_SECONDS_BETWEEN_TRIES))
 
     def defer(self, sql: str, parameters: Parameters) -> None:
-        self.run(sql, parameters)
+        self._execute(sql, _escaped(parameters))
 
     def now(self) -> float:
-        return time.time()  # All who share a SQLite file are on one machine.
+        # All who share a SQLite file are on one machine. Whole microseconds, as in a `datetime`.
+        return time.time_ns() // 1000 / 1e6
 
     def commit(self) -> None:
-        self.run("COMMIT", ())
-        if self._raw.total_changes != self._changes:
-            self._database.committed.set()
+        self._execute("COMMIT", ())
+        committed = self._database.committed
+        if not committed.is_set() and self._raw.total_changes != self._changes:
+            committed.set()
 
     def rollback(self) -> None:
         with suppress(sqlite3.Error):

@@ -83,7 +83,8 @@ def _make(store: Store, change: _Change, values: dict[str, Any]) -> Task | None:
     concat = store._database.concat
 
     def in_steps(tx: Transaction) -> Task | None:
-        found = tx.query(_returning(change, concat), values | {"now": round(tx.now, 6)})
+        values["now"] = tx.now
+        found = tx.query(_returning(change, concat), values)
         if not found:
             return None
         task = from_row(found[0]).task

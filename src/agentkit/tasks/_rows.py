@@ -22,6 +22,7 @@ _FIRST_READY = f"""SELECT id FROM tasks WHERE list = ? AND owner = ? AND {_READY
     ORDER BY waiting, id LIMIT 1"""
 _NEXT_EXPIRY = """SELECT expires_at FROM tasks WHERE list = ? AND expires_at IS NOT NULL
     ORDER BY expires_at LIMIT 1"""
+_STATUSES = {status.value: status for status in Status}
 _IDS_A_QUERY = 100
 _TASKS_WALKED_ONE_BY_ONE = 100
 
@@ -99,7 +100,7 @@ class Rows:
                 FROM (VALUES {", ".join(["(?)"] * len(part))}) AS wanted"""
             for id, status in self._tx.query(sql, (self._list, *part)):
                 if status is not None:
-                    found[str(id)] = Status(status)
+                    found[str(id)] = _STATUSES[status]
         for id in ids:
             if id not in found:
                 raise self._unknown(id)
@@ -229,25 +230,26 @@ def from_row(row: Row) -> Stored:
     id, subject, description, status, owner, progress, metadata, version = row[:8]
     created, updated, started, finished, expires, token, lease, dependants, blockers = row[8:17]
     signed = sorted(map(int, blockers.split(",")), key=abs) if blockers else None
-    task = Task(
-        id=str(id),
-        subject=subject,
-        description=description,
-        status=Status(status),
-        owner=owner or None,
-        blocks=tuple(sorted(dependants.split(","), key=int)) if dependants else (),
-        blocked_by=tuple([str(abs(number)) for number in signed]) if signed else (),
-        waiting_on=tuple([str(number) for number in signed if number > 0]) if signed else (),
-        progress=progress,
-        metadata={} if metadata == "{}" else json.loads(metadata),
-        version=version,
-        created_at=datetime.fromtimestamp(created, UTC),
-        updated_at=datetime.fromtimestamp(updated, UTC),
-        started_at=_time(started),
-        finished_at=_time(finished),
-        expires_at=_time(expires),
-    )
-    return Stored(task, token, lease)
+    updated_at = datetime.fromtimestamp(updated, UTC)
+    fields = {
+        "id": str(id),
+        "subject": subject,
+        "description": description,
+        "status": _STATUSES[status],
+        "owner": owner or None,
+        "blocks": tuple(sorted(dependants.split(","), key=int)) if dependants else (),
+        "blocked_by": tuple([str(abs(number)) for number in signed]) if signed else (),
+        "waiting_on": tuple([str(number) for number in signed if number > 0]) if signed else (),
+        "progress": progress,
+        "metadata": {} if metadata == "{}" else json.loads(metadata),
+        "version": version,
+        "created_at": datetime.fromtimestamp(created, UTC),
+        "updated_at": updated_at,
+        "started_at": updated_at if started == updated else _time(started),
+        "finished_at": updated_at if finished == updated else _time(finished),
+        "expires_at": _time(expires),
+    }
+    return Stored(Task._of(fields), token, lease)
 
 
 def _seconds(time: datetime | None) -> float | None:

@@ -64,10 +64,14 @@ class Task:
         return self.status == Status.PENDING and not self.waiting_on
 
     def _with(self, **changes: Any) -> "Task":
-        """A changed copy. `attrs.evolve` is slow enough to show in the rate of claims."""
-        copy = object.__new__(Task)
-        vars(copy).update(vars(self), **changes)
-        return copy
+        return Task._of(vars(self) | changes)
+
+    @staticmethod
+    def _of(fields: dict[str, Any]) -> "Task":
+        """From all its fields. `__init__` is slow enough to show in the rate of claims."""
+        task = object.__new__(Task)
+        object.__setattr__(task, "__dict__", fields)
+        return task
 
 
 @attrs.frozen
