@@ -1,0 +1,3 @@
+mcpServers:
+  $include: ../servers.yaml
+floor: 2

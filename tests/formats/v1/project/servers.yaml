@@ -1,0 +1,2 @@
+desk:
+  command: sample-desk

@@ -1,0 +1,2 @@
+threshold: 2
+secret_keys: [door]
