@@ -103,10 +103,9 @@ def test_a_claim_and_a_completion_with_no_answer_are_made_once(postgres, relay, 
 
 
 def test_a_claim_whose_outcome_cannot_be_learnt_is_said_to_be_unknown(postgres, relay):
-    with open_store(relay.url) as store:
+    with open_store(relay.url, timeout=1) as store:
         tasks = TaskRegistry(store)
         tasks.create("first")
-        store._timeout = 1
         relay.mark, relay.delivered, relay.then = b"anabel", True, postgres.stop
         try:
             with pytest.raises(StoreError, match="may or may not"):

@@ -27,7 +27,9 @@ def play(store, name, seed):
         return task
 
     def claim():
-        found = tasks.claim(dice.choice(["ana", 'b"\0ö']), lease=dice.choice([1e3, 1e6, None]))
+        found = tasks.claim(
+            dice.choice(["ana", "bö's", "bö's", 'c"\0']), lease=dice.choice([1e3, 1e6, None])
+        )
         claims.extend([found] if found else [])
         return found and found.task
 

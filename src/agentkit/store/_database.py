@@ -1,7 +1,7 @@
 """What the store needs of a database. `_sqlite` and `_postgres` each provide it."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from agentkit.errors import AgentKitError
 
@@ -10,19 +10,26 @@ Value = str | int | float | bytes | None
 Parameters = Sequence[Value] | dict[str, Value]
 
 
+class AtOnce(NamedTuple):
+    """A write of one statement, in the dialect of its database. `:now` in it is the clock.
+
+    Attributes:
+        sql: Gives the rows that it changed; on PostgreSQL, by a final `SELECT * FROM`.
+        find: On PostgreSQL, gives the same rows afterwards, and none if nothing was changed.
+        triggers: On SQLite, creates the temporary triggers that it needs, if they do not exist.
+    """
+
+    sql: str
+    find: str = ""
+    triggers: tuple[str, ...] = ()
+
+
 class StoreError(AgentKitError):
     """The store cannot be opened, reached, read or written."""
 
 
 class ConnectionLost(Exception):
     """The server went away. Not a `StoreError`, so that no handler hides it from the retry."""
-
-
-def outcome_unknown(label: str, cause: Exception) -> StoreError:
-    return StoreError(
-        f"The store {label} went away during a commit, so the change may or may not have been "
-        f"made. Look before repeating it: {cause}"
-    )
 
 
 class Connection(Protocol):
@@ -37,6 +44,9 @@ class Connection(Protocol):
     def defer(self, sql: str, parameters: Parameters) -> None:
         """Run a statement no later than the next `run` or `commit`."""
 
+    def at_once(self, write: AtOnce, values: dict[str, Value], shift: float) -> list[Row]:
+        """Run and commit `write`, outside any transaction, with `shift` added to the clock."""
+
     def now(self) -> float:
         """The database's clock."""
 
@@ -48,17 +58,6 @@ class Connection(Protocol):
 
     def close(self) -> None:
         """Let go of the database."""
-
-
-class ServerConnection(Connection, Protocol):
-    """A connection on which each trip counts."""
-
-    def at_once(self, sql: str, parameters: dict[str, Value], shift: float) -> list[Row]:
-        """Make one statement the whole of the write that was begun, and commit it.
-
-        It ends in `SELECT * FROM` the rows that it changed, and `:now` in it is the clock plus
-        `shift`. After `ConnectionLost`, the outcome is unknown.
-        """
 
 
 class Listener(Protocol):
@@ -79,7 +78,7 @@ class Database(Protocol):
         types: What the placeholders in `_schema` stand for.
         concat: The aggregate that joins texts, given a text and a separator.
         one_connection: Whether a second connection would not see the same data.
-        is_server: Whether its connections are `ServerConnection`s.
+        is_server: Whether it is PostgreSQL, which may lose an answer.
     """
 
     label: str

@@ -17,13 +17,13 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq.abc import PGresult
 
 from agentkit.store._database import (
+    AtOnce,
     Connection,
     ConnectionLost,
     Parameters,
     Row,
     StoreError,
     Value,
-    outcome_unknown,
 )
 from agentkit.store._pipeline import Pipeline, Statement, rows
 
@@ -159,9 +159,12 @@ class _Connection:
         pipeline.send([("SELECT set_config(?, ?, false)", pair) for pair in settings.items()])
         return pipeline
 
-    def begin(self, write: bool, deadline: float) -> None:
+    def _reopen(self) -> None:
         if self._pipeline.closed:
             self._pipeline = self._open()
+
+    def begin(self, write: bool, deadline: float) -> None:
+        self._reopen()
         self._waiting = list(_BEGIN_WRITE if write else _BEGIN_READ)
         self._now = None
         self._wrote = False
@@ -176,10 +179,13 @@ class _Connection:
             self._flush()
         self._add(sql, parameters)
 
-    def at_once(self, sql: str, parameters: dict[str, Value], shift: float) -> list[Row]:
-        self._waiting = []
-        statement = (_announced(sql), parameters | {"shift": shift})
-        return [row[1:] for row in rows(self._pipeline.send([(_LOCK, ()), statement])[-1])]
+    def at_once(self, write: AtOnce, values: dict[str, Value], shift: float) -> list[Row]:
+        self._reopen()
+        statement = (_announced(write.sql), values | {"shift": shift})
+        try:
+            return [row[1:] for row in rows(self._pipeline.send([(_LOCK, ()), statement])[-1])]
+        except ConnectionLost:
+            return self._look_back(lambda: self.run(write.find, values)[0])
 
     def now(self) -> float:
         if self._now is None:
@@ -191,7 +197,7 @@ class _Connection:
         if not self._wrote:
             self.rollback()
             return
-        now = self.now()  # So the lock is held before COMMIT is sent, which `_committed` needs.
+        now = self.now()  # So the lock is held before COMMIT is sent, as `_look_back` needs.
         self._commits += 1
         if self._commits == 1:
             self._add("DELETE FROM receipts WHERE at < ?", (now - _SECONDS_TO_KEEP_RECEIPTS,))
@@ -199,7 +205,7 @@ class _Connection:
         try:
             self._flush()
         except ConnectionLost:
-            if not self._committed():
+            if self._look_back(self._receipt) != [(self._commits,)]:
                 raise
 
     def rollback(self) -> None:
@@ -224,19 +230,24 @@ class _Connection:
             self._now = rows(results[1])[0][0]
         return results[-1]
 
-    def _committed(self) -> bool:
-        """Whether the commit whose answer was lost took place. The lock waits for it to end."""
+    def _receipt(self) -> list[Row]:
+        if not self.run("SELECT 1 WHERE to_regclass('receipts') IS NOT NULL", ())[0]:
+            return []
+        return self.run("SELECT number FROM receipts WHERE writer = ?", (self._writer,))[0]
+
+    def _look_back(self, look: Callable[[], list[Row]]) -> list[Row]:
+        """What `look` finds after a commit whose answer was lost. The lock waits for it to end."""
         deadline = time.monotonic() + self._database.timeout
         while True:
             try:
                 self.begin(True, deadline)
-                if not self.run("SELECT 1 WHERE to_regclass('receipts') IS NOT NULL", ())[0]:
-                    return False
-                found, _ = self.run("SELECT number FROM receipts WHERE writer = ?", (self._writer,))
-                return found == [(self._commits,)]
+                return look()
             except (ConnectionLost, StoreError) as error:
                 if time.monotonic() >= deadline:
-                    raise outcome_unknown(self._database.label, error) from None
+                    raise StoreError(
+                        f"The store {self._database.label} went away during a commit, so the "
+                        f"change may or may not have been made. Look before repeating it: {error}"
+                    ) from None
             finally:
                 self.rollback()
             time.sleep(_SECONDS_BETWEEN_TRIES)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from agentkit.store._database import Connection, Parameters, Row, StoreError
+from agentkit.store._database import AtOnce, Connection, Parameters, Row, StoreError, Value
 from agentkit.store._text import escape, unescape
 
 # SQLite's own busy handler backs off, so the longer a writer has waited, the less often it tries,
@@ -67,6 +67,7 @@ class _Connection:
     def __init__(self, database: Sqlite) -> None:
         self._database = database
         self._changes = 0
+        self._triggers: set[tuple[str, ...]] = set()
         try:
             self._raw = sqlite3.connect(
                 database.label, timeout=0, isolation_level=None, check_same_thread=False
@@ -89,8 +90,22 @@ class _Connection:
     def run(self, sql: str, parameters: Parameters) -> tuple[list[Row], int]:
         return self._execute(sql, _escaped(parameters)), self._cursor.rowcount
 
-    def _execute(self, sql: str, values: Parameters, deadline: float | None = None) -> list[Row]:
+    def at_once(self, write: AtOnce, values: dict[str, Value], shift: float) -> list[Row]:
+        if write.triggers not in self._triggers:
+            for trigger in write.triggers:
+                self._execute(trigger, ())
+            self._triggers.add(write.triggers)
+        found = self._execute(write.sql, _escaped(values), shift=shift)
+        if found:
+            self._announce()
+        return found
+
+    def _execute(
+        self, sql: str, values: Parameters, deadline: float | None = None, shift: float = 0
+    ) -> list[Row]:
         while True:
+            if isinstance(values, dict):  # At each try, so that waiting does not use up a lease.
+                values = values | {"now": self.now() + shift}
             try:
                 return self._cursor.execute(sql, values).fetchall()
             except (sqlite3.Error, OverflowError) as error:
@@ -117,9 +132,12 @@ class _Connection:
 
     def commit(self) -> None:
         self._execute("COMMIT", ())
-        committed = self._database.committed
-        if not committed.is_set() and self._raw.total_changes != self._changes:
-            committed.set()
+        if self._raw.total_changes != self._changes:
+            self._announce()
+
+    def _announce(self) -> None:
+        if not self._database.committed.is_set():
+            self._database.committed.set()
 
     def rollback(self) -> None:
         with suppress(sqlite3.Error):

@@ -14,8 +14,8 @@
 - A transaction is a function because it is run again if the connection is lost before it commits.
   It must have no effect outside the database. It is committed at most once.
 - SQL is what both databases accept, with keywords in capitals and `?` for parameters, or `:name`
-  with a dict. `RETURNING` and `ON CONFLICT` work. Write `CAST(? AS TEXT) IS NULL` where nothing
-  else gives a `None` a type.
+  with a dict (`:now` is reserved). `RETURNING` and `ON CONFLICT` work. Write
+  `CAST(? AS TEXT) IS NULL` where nothing else gives a `None` a type.
 - Parameters are `str`, `int` (64 bits), `float`, `bytes` or `None`. Any `str` comes back as it
   went in, NUL and lone surrogates included. Keep indexed text to 200 characters a column and two
   such columns an index. Sort text in Python, as collations differ. Truth is 0 or 1.
@@ -26,21 +26,21 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from typing import Self, TypeVar, cast
+from functools import partial
+from typing import Self, TypeVar
 
 import anyio
 
 from agentkit._threads import Loop, in_thread
 from agentkit.store._database import (
+    AtOnce,
     Connection,
     ConnectionLost,
     Database,
     Parameters,
     Row,
-    ServerConnection,
     StoreError,
     Value,
-    outcome_unknown,
 )
 from agentkit.store._waiting import Waiters
 
@@ -146,11 +146,7 @@ class Store:
         """
         outer = self._running.transaction
         if outer is None:
-            self._step_aside()
-            try:
-                return self._transact(self._writer, True, work)
-            finally:
-                self._last_wrote = time.monotonic()
+            return self._as_writer(partial(self._attempt, True, work))
         if not outer.writes:
             raise StoreError("A write cannot start inside a read. Make the outer one a write.")
         outer.execute("SAVEPOINT nested")
@@ -165,36 +161,15 @@ class Store:
             raise
         return result
 
-    @property
-    def _can_write_at_once(self) -> bool:
-        return self._database.is_server and self._running.transaction is None
+    def _write_at_once(self, write: AtOnce, values: dict[str, Value]) -> list[Row]:
+        """Run and commit one statement, and give its rows. Inside a transaction, do nothing.
 
-    def _write_at_once(
-        self, sql: str, parameters: dict[str, Value], find: Callable[[Transaction], list[Row]]
-    ) -> list[Row]:
-        """A write of one statement, in one trip to the server. See `ServerConnection.at_once`.
-
-        It is never sent twice. If its answer is lost, `find` gives its rows, or none. As it may
-        still be on its way then, it must do no lasting harm by arriving late.
+        It is never sent twice. If its answer is lost and it cannot be found, it may still be on
+        its way, so it must do no lasting harm by arriving late.
         """
-        lost: ConnectionLost | None = None
-
-        def work(tx: Transaction) -> list[Row]:
-            nonlocal lost
-            if lost:
-                return find(tx)
-            try:
-                return cast(ServerConnection, tx._connection).at_once(sql, parameters, self._shift)
-            except ConnectionLost as error:
-                lost = error
-                raise
-
-        try:
-            return self._write(work)
-        except StoreError:
-            if lost:
-                raise outcome_unknown(self._database.label, lost) from None
-            raise
+        if self._running.transaction is not None:
+            return []
+        return self._as_writer(lambda connection, _: connection.at_once(write, values, self._shift))
 
     def _read(self, work: Callable[[Transaction], T]) -> T:
         """Run `work` on one snapshot, or in the transaction that this thread is already in."""
@@ -237,15 +212,23 @@ class Store:
         self._shift += seconds
         self._waiters.wake()
 
-    def _step_aside(self) -> None:
+    def _as_writer(self, attempt: Callable[[Connection, float], T]) -> T:
         now = time.monotonic()
         if now - self._last_wrote > _SECONDS_ASIDE:
             self._turn_began = now
         elif now - self._turn_began > _SECONDS_OF_A_TURN:
             time.sleep(_SECONDS_ASIDE)
             self._turn_began = time.monotonic()
+        try:
+            return self._on(self._writer, attempt)
+        finally:
+            self._last_wrote = time.monotonic()
 
     def _transact(self, lane: _Lane, writes: bool, work: Callable[[Transaction], T]) -> T:
+        return self._on(lane, partial(self._attempt, writes, work))
+
+    def _on(self, lane: _Lane, attempt: Callable[[Connection, float], T]) -> T:
+        """Give `attempt` the lane's connection and a deadline, and again if that is lost."""
         label = self._database.label
         if self._process != os.getpid():
             raise StoreError(
@@ -262,7 +245,7 @@ class Store:
                 if self._closed:
                     raise StoreError(f"The store {label} is closed.")
                 lane.connection = lane.connection or self._database.connect()
-                return self._attempt(lane.connection, writes, work, deadline)
+                return attempt(lane.connection, deadline)
             except ConnectionLost as lost:
                 if time.monotonic() + 2 * _SECONDS_BETWEEN_TRIES >= deadline:
                     raise StoreError(
@@ -275,9 +258,9 @@ class Store:
 
     def _attempt(
         self,
-        connection: Connection,
         writes: bool,
         work: Callable[[Transaction], T],
+        connection: Connection,
         deadline: float,
     ) -> T:
         try:
