@@ -203,7 +203,7 @@ def test_a_section_of_the_wrong_shape_is_refused(kit, section, cause):
 @pytest.mark.parametrize(
     ("entry", "cause"),
     [
-        ({"enabled": "no"}, "enabled is 'no'; write true or false"),
+        ({"enabled": "no"}, "enabled must be true or false"),
         ({"say": "hi"}, "unknown key 'say'"),
         ({"config": [1]}, "config must be a mapping"),
         (True, "must be a mapping"),

@@ -177,8 +177,9 @@ async def test_an_old_service_outlives_the_calls_in_flight(kit, entry):
             await slow.entered.wait()
             tasks.start_soon(host.update, kit.entries(a=entry, b={"config": {"say": "new"}}))
             await kit.until(lambda: kit.log.count("register b") == 2)
-            assert (await kit.say("b"), await kit.say("quick")) == ("new", "old True")
+            meanwhile = await kit.say("b"), await kit.say("quick")
             slow.release.set()
+        assert meanwhile == ("new", "old True" if "config" in entry else "denied")
         assert slow.answers == ["old True"]
         assert "stop old" in kit.log
         assert await kit.say("quick") == ("new True" if "config" in entry else "unknown_tool")

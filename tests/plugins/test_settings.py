@@ -2,6 +2,7 @@ import copy
 
 import pytest
 
+from agentkit.config import Diagnostic, load_config
 from agentkit.plugins import PluginHost
 
 SCHEMA = {
@@ -77,3 +78,16 @@ def test_a_missing_setting_is_named(load):
 )
 def test_a_faulty_schema_is_blamed_on_the_manifest(load, schema):
     assert "The manifest's configSchema" in load(schema)
+
+
+def test_a_wrong_setting_is_placed_as_a_configs_diagnostic_is(kit, tmp_path, monkeypatch):
+    monkeypatch.setenv("PORT", "8123")
+    file = tmp_path / "host.yaml"
+    file.write_text("plugins:\n  entries:\n    a:\n      config:\n        port: ${PORT}\n")
+    plugin = kit.plugin("a", configSchema={"properties": {"port": {"type": "integer"}}})
+    (problem,) = PluginHost(kit.catalog, load_config(file=file), plugins=[plugin]).load()
+    assert isinstance(problem, Diagnostic)
+    assert (problem.kind, problem.key) == ("config", "plugins.entries.a.config.port")
+    assert str(problem).startswith(f"{file}, line 5: Plugin 'a': ")
+    assert str(problem).endswith("A variable is always text.")
+    assert "8123" not in str(problem)

@@ -1,5 +1,6 @@
 import json
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -27,14 +28,18 @@ def install(tmp_path, monkeypatch):
     """Writes a package and its entry point, as an installer does."""
     site = tmp_path / "site"
 
-    def write(id, code, package="sample"):
+    def write(id, code, package="sample", name="", manifest=None):
         (site / package).mkdir(parents=True)
         (site / package / "__init__.py").write_text("")
         (site / package / "entry.py").write_text(code)
         info = site / f"{package}-1.dist-info"
         info.mkdir()
         (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {package}\nVersion: 1\n")
-        (info / "entry_points.txt").write_text(f"[agentkit.plugins]\n{id} = {package}.entry\n")
+        (info / "entry_points.txt").write_text(
+            f"[agentkit.plugins]\n{id} = {package}.entry{name}\n"
+        )
+        if manifest:
+            (site / package / "plugin.json").write_text(manifest)
         monkeypatch.syspath_prepend(site)
 
     yield write
@@ -102,7 +107,7 @@ def test_a_path_that_is_not_there_is_reported(found):
 @pytest.mark.parametrize("file", ["plugin.json", "plugin.py"])
 def test_a_folder_without_one_of_its_files_says_which(folder, found, file):
     (folder("a") / file).unlink()
-    assert f"has no {file}" in found("a").load()[0].message
+    assert f"no {file}" in found("a").load()[0].message
 
 
 @pytest.mark.parametrize(
@@ -112,6 +117,109 @@ def test_a_folder_without_one_of_its_files_says_which(folder, found, file):
 def test_an_entry_point_must_agree_with_its_manifest(install, found, code, cause):
     install("a", code)
     assert cause in found("a", paths=[]).load()[0].message
+
+
+REGISTER = (
+    "from agentkit import build_tool\n"
+    "def register(api): api.register_tool(build_tool(lambda: 'ok', name='a'))\n"
+)
+MODULE = "MANIFEST = {'id': 'a', 'version': '3'}\n" + REGISTER
+
+
+@pytest.mark.parametrize("file", ["a/plugin.py", "other/__init__.py", "loose.py"])
+async def test_a_module_in_a_folder_may_hold_its_own_manifest(kit, tmp_path, found, file):
+    files = {file: MODULE, "__init__.py": EXPLODES, "off.py": MODULE.replace("'a'", "'off'")}
+    files["off.py"] += EXPLODES
+    for name, code in files.items():
+        (tmp_path / "plugins" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "plugins" / name).write_text(code)
+    host = found("a")
+    assert host.load() == []
+    assert await kit.say("a") == "ok"
+    assert (host.plugins["off"].state, host.plugins["off"].version) == ("disabled", "3")
+
+
+@pytest.mark.parametrize(
+    ("code", "options"),
+    [
+        (MODULE, {"name": ":register"}),
+        (REGISTER, {"manifest": '{"id": "a", "apiVersion": "1"}'}),
+        (
+            REGISTER + "from agentkit.plugins import Plugin\nit = Plugin({'id': 'a'}, register)",
+            {"name": ":it"},
+        ),
+    ],
+    ids=["function", "manifest file", "object"],
+)
+async def test_an_entry_point_may_name_any_form_of_plugin(kit, install, found, code, options):
+    install("a", code, **options)
+    assert found("a", paths=[]).load() == []
+    assert await kit.say("a") == "ok"
+
+
+@pytest.mark.parametrize("name", ["MANIFEST", "manifest"])
+async def test_any_object_with_a_manifest_and_register_can_be_passed_in(kit, name):
+    plugin = SimpleNamespace(**{name: {"id": "a"}}, register=kit.plugin("a").register)
+    assert PluginHost(kit.catalog, plugins=[plugin]).load() == []
+    assert await kit.say("a") == "ok"
+
+
+@pytest.mark.parametrize("passed", [False, True])
+async def test_a_broken_manifest_denies_calls_until_it_is_mended(kit, folder, found, passed):
+    path = folder("a", manifest=b'{"id": "a", "required": true,}')
+    async with found(plugins=[path]) if passed else found("a") as host:
+        assert host.diagnostics[0].message.endswith("so all calls are denied.")
+        assert await kit.say("ping") == "denied"
+        folder("a")
+        assert await host.aload() == []
+        assert (await kit.say("ping"), host.plugins["a"].required) == ("pong", False)
+
+
+@pytest.mark.parametrize(
+    ("saved", "answer"),
+    [
+        (b'{"id": "a", // why\n"required": true}', "denied"),
+        (b"{'id': 'a', 'required': True}", "denied"),
+        (b"id: a\nrequired: yes", "denied"),
+        ("{“id”: “a”, “required”: true}".encode(), "denied"),
+        ('{"id": "a", "required": true,}'.encode("utf-16"), "denied"),
+        (b'{"id": "a", "required": false, "required": true}', "denied"),
+        (b'{"id": "a", "requried": true}', "denied"),
+        (b'{"id": "a", "required"', "denied"),
+        (b" " * 2**21, "denied"),
+        (b'{"id": "a", "required": false,}', "pong"),
+        (b'{"id": "a", "configSchema": {"required": ["key"]},}', "pong"),
+        (b'{"id": "a", "description": "A key is required",}', "pong"),
+    ],
+    ids=range(12),
+)
+async def test_a_broken_manifest_that_may_say_required_counts_so(kit, folder, found, saved, answer):
+    folder("a-main", manifest=saved)
+    assert found().load() == []
+    assert await kit.say("ping") == "pong"  # it is not enabled
+    assert found("a").load()
+    assert await kit.say("ping") == answer
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "MANIFEST = {'id': 'a', 'required': True}\ndef register(api)",
+        "import missing_library\nMANIFEST = dict(id='a', required=True)",
+    ],
+)
+async def test_a_modules_demand_counts_before_it_is_imported(kit, install, found, code):
+    install("a", code)
+    host = found("a", paths=[])
+    assert await kit.say("ping") == "denied"
+    host.load()
+    assert await kit.say("ping") == "denied"
+
+
+async def test_a_manifest_file_does_not_hide_the_demand_of_its_module(kit, folder, found):
+    folder("a", "MANIFEST = {'id': 'a', 'required': True}\ndef register(api): 1 / 0")
+    found("a").load()
+    assert await kit.say("ping") == "denied"
 
 
 @pytest.mark.parametrize(("required", "answer"), [(True, "denied"), (False, "pong")])

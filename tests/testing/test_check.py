@@ -1,7 +1,8 @@
 import pytest
 
-from agentkit import Catalog, build_tool
+from agentkit import Catalog, Extension, build_tool
 from agentkit.adapters._schema import object_schema
+from agentkit.errors import DefinitionError
 from agentkit.testing import check_tools
 
 
@@ -99,3 +100,26 @@ def test_the_schemas_that_the_adapters_mend_pass_afterwards(dataset):
 
     assert refused(rows)
     assert not refused([row | {"inputSchema": object_schema(row["inputSchema"])} for row in rows])
+
+
+def test_definitions_are_found_in_extensions_replies_and_the_sdks_objects():
+    from mcp.types import ListToolsResult
+
+    class Bringing(Extension):
+        def tools(self):
+            return [build_tool(lambda: 1, name="bare")]
+
+    catalog = Catalog()
+    catalog.use(Bringing())
+    listed = {"tools": [{"name": "bare", "inputSchema": {"type": "object"}}]}
+    sdk = ListToolsResult.model_validate(listed)
+    for definitions in (catalog, listed, {"id": 1, "result": listed}, sdk, sdk.tools):
+        assert [(f.tool, f.rule) for f in check_tools(definitions).findings] == [
+            ("bare", "description")
+        ]
+
+
+@pytest.mark.parametrize("definitions", [None, "tools.json", {"tools": 1}, [3]])
+def test_what_holds_no_definitions_is_named(definitions):
+    with pytest.raises(DefinitionError, match="neither a tool nor a definition"):
+        check_tools(definitions)

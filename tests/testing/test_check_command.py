@@ -19,6 +19,24 @@ def test_the_exit_status_tells_of_faults(cli, tool, options, status):
     assert result.stderr == ("Error: Tools with faults: 1.\n" if status else "")
 
 
+@pytest.mark.parametrize(
+    ("tools", "rule"),
+    [
+        ([GOOD | {"inputSchema": "text"}], "schema"),
+        ([GOOD | {"inputSchema": {}}], "schema"),
+        ([GOOD | {"parameters": {"type": "string"}}], "schema"),
+        ([{"type": "function", "function": {"name": "bare"}}], "description"),
+        ([{"name": "titled", "title": "Titled"}], "description"),
+        ([GOOD | {"name": ""}], "name"),
+        ([GOOD, GOOD], "name"),
+    ],
+)
+def test_a_file_is_judged_as_it_is_written(cli, tools, rule):
+    result = cli("tools", "check", "-", "--json", input=json.dumps(tools))
+    assert result.exit_code == 1
+    assert [finding["rule"] for finding in json.loads(result.stdout)["findings"]] == [rule]
+
+
 def test_a_name_does_not_act_on_the_terminal_and_json_keeps_it(cli):
     text = json.dumps(GOOD | {"name": "a\x1b[2J\nb"})
     assert "\x1b" not in cli("tools", "check", "-", input=text).stdout

@@ -97,3 +97,9 @@ async def test_it_takes_a_folder_or_an_installed_id(tmp_path):
 async def test_a_call_before_entering_names_the_remedy(plugin):
     with pytest.raises(PluginError, match="async with"):
         await FakeHost(plugin).call("greet")
+
+
+async def test_a_path_may_be_text(tmp_path):
+    (tmp_path / "a.py").write_text("MANIFEST = {'id': 'b'}\ndef register(api): pass")
+    async with FakeHost(str(tmp_path / "a.py")) as host:
+        assert (host.status.id, host.status.state) == ("b", "running")

@@ -39,6 +39,15 @@ def read_definitions(file: IO[bytes], label: str) -> list[Tool]:
     return tools
 
 
+def read_as_written(file: IO[bytes], label: str) -> list[Any]:
+    """The definitions in `file`, with none of their faults mended or refused."""
+    try:
+        values = _values(_text(file))
+        return [each for line, value in values for _, each in _definitions(value, f"line {line}")]
+    except DefinitionError as error:
+        raise DefinitionError(f"{label}: {error}") from error
+
+
 def _text(file: IO[bytes]) -> str:
     data = file.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:

@@ -2,14 +2,14 @@
 
 from agentkit.plugins._api import PluginApi
 from agentkit.plugins._host import PluginHost
-from agentkit.plugins._reports import Diagnostic, PluginError, PluginStatus
+from agentkit.plugins._reports import PluginDiagnostic, PluginError, PluginStatus
 from agentkit.plugins._service import Service
-from agentkit.plugins._sources import Plugin
+from agentkit.plugins._source import Plugin
 
 __all__ = [
-    "Diagnostic",
     "Plugin",
     "PluginApi",
+    "PluginDiagnostic",
     "PluginError",
     "PluginHost",
     "PluginStatus",

@@ -11,7 +11,7 @@ from agentkit._names import nearest
 from agentkit.config import Config
 from agentkit.config._config import changed_keys
 from agentkit.config._keys import Route, as_route, dotted, is_under
-from agentkit.plugins._reports import PluginError
+from agentkit.plugins._reports import SettingError
 
 
 @attrs.frozen
@@ -21,50 +21,52 @@ class Entry:
     enabled: bool | None = None
     required: bool | None = None
     config: Mapping[str, Any] = attrs.field(factory=dict)
-    problem: str = ""
+    problem: SettingError | None = None
 
 
 def read_section(config: Config) -> tuple[dict[str, Entry], list[Path]]:
     """The entries by id, and the paths. A fault that is no single plugin's is raised."""
-    section = _mapping(config.get("plugins"), "plugins")
-    _refuse_unknown(section, "plugins", ("entries", "paths"))
-    entries = _mapping(section.get("entries"), "plugins.entries")
+    section = _mapping(config.get("plugins"), ("plugins",), ("entries", "paths"))
+    entries = _mapping(section.get("entries"), ("plugins", "entries"))
     paths = folders_at(config, ("plugins", "paths"))
-    return {id: _entry(f"plugins.entries.{id}", raw) for id, raw in entries.items()}, paths
+    return {id: _entry(entry_route(id), raw) for id, raw in entries.items()}, paths
+
+
+def entry_route(id: str) -> Route:
+    return "plugins", "entries", id
 
 
 def settings_route(id: str) -> Route:
-    return "plugins", "entries", id, "config"
+    return *entry_route(id), "config"
 
 
-def _entry(key: str, raw: object) -> Entry:
+def _entry(route: Route, raw: object) -> Entry:
     try:
-        fields = _mapping(raw, key)
-        _refuse_unknown(fields, key, ("enabled", "required", "config"))
+        fields = _mapping(raw, route, ("enabled", "required", "config"))
         for flag in ("enabled", "required"):
             if not isinstance(fields.get(flag), bool | None):
-                raise PluginError(f"{key}.{flag} is {fields[flag]!r:.40}; write true or false.")
-        settings = _mapping(fields.get("config"), f"{key}.config")
-    except PluginError as error:
+                raise SettingError(f"{dotted(route)}.{flag} must be true or false.", (*route, flag))
+        settings = _mapping(fields.get("config"), (*route, "config"))
+    except SettingError as error:
         # Whatever may have been meant as `required: true` is taken so.
         meant = isinstance(raw, Mapping) and any(
             value not in (None, False) and nearest(str(name), ["required"])
             for name, value in raw.items()
         )
-        return Entry(required=meant or None, problem=str(error))
+        return Entry(required=meant or None, problem=error)
     return Entry(fields.get("enabled"), fields.get("required"), settings)
 
 
-def _mapping(value: object, key: str) -> Mapping[str, Any]:
+def _mapping(value: object, route: Route, known: tuple[str, ...] = ()) -> Mapping[str, Any]:
+    """`value`, if it is a mapping with only the `known` keys, or any if none are given."""
+    key = dotted(route)
     if value is not None and not isinstance(value, Mapping):
-        raise PluginError(f"{key} must be a mapping, not {type(value).__name__}.")
+        raise SettingError(f"{key} must be a mapping, not {type(value).__name__}.", route)
+    for name in value or ():
+        if known and name not in known:
+            problem = f"{key} has the unknown key {name!r}. It takes {', '.join(known)}."
+            raise SettingError(problem, (*route, name))
     return value or {}
-
-
-def _refuse_unknown(mapping: Mapping[str, Any], key: str, known: tuple[str, ...]) -> None:
-    for name in mapping:
-        if name not in known:
-            raise PluginError(f"{key} has the unknown key {name!r}. It takes {', '.join(known)}.")
 
 
 def calls_for_reload(old: Config, new: Config, prefixes: Mapping[Route, bool]) -> bool:
@@ -83,7 +85,7 @@ def folders_at(config: Config, route: Route) -> list[Path]:
     folders = []
     for index, name in enumerate(value if listed else [] if value is None else [value]):
         if not isinstance(name, str) or not name:
-            raise PluginError(f"{dotted(route)} must be a list of folders, each as text.")
+            raise SettingError(f"{dotted(route)} must be a list of folders, each as text.", route)
         file = config.explain((*route, index) if listed else route).file
         folders.append((file.parent if file else Path.cwd()) / os.path.expanduser(name))
     return folders

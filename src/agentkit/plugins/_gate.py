@@ -1,6 +1,7 @@
 """The host's own extension: denies calls for a missing plugin, and holds them for a reload."""
 
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from agentkit.plugins._traffic import until
@@ -8,6 +9,9 @@ from agentkit.tools import Check, Extension, Proceed, ToolCall, ToolResult, Verd
 
 if TYPE_CHECKING:
     from agentkit.plugins._slot import Slot
+
+# The plugins that were enabled when this call, or one that it is nested in, began on their tools.
+_ADMITTED: ContextVar[tuple["Slot", ...]] = ContextVar("admitted", default=())
 
 
 class Gate(Extension):
@@ -23,7 +27,9 @@ class Gate(Extension):
                     f"The required plugin {slot.id!r} is not running, so no tool can be used. "
                     "Try once more in a moment, then tell the user."
                 )
-            if slot.dead and check.tool.name in slot.share.tools:
+            if check.tool.name in slot.share.tools and (
+                slot.dead or not (slot.enabled or slot in _ADMITTED.get())
+            ):
                 return Verdict.deny(f"Its plugin {slot.id!r} is not running. Tell the user.")
         return None
 
@@ -32,6 +38,7 @@ class Gate(Extension):
         slot = next((slot for slot in self._slots() if name in slot.share.tools), None)
         if slot is None:
             return await proceed(call)
+        before = _ADMITTED.set((*_ADMITTED.get(), slot) if slot.enabled else _ADMITTED.get())
         try:
             # A call that the guard is about to deny has nothing to wait for.
             await until(
@@ -40,3 +47,4 @@ class Gate(Extension):
             return await proceed(call)
         finally:
             slot.traffic.leave(proceed)
+            _ADMITTED.reset(before)

@@ -17,11 +17,20 @@ from agentkit._names import nearest
 from agentkit._threads import in_thread
 from agentkit.catalog import Catalog
 from agentkit.config import Config, ConfigError, Layer, merge, watch_config
-from agentkit.plugins import _sources
+from agentkit.plugins import _finding
 from agentkit.plugins._entries import Entry, read_section
 from agentkit.plugins._gate import Gate
-from agentkit.plugins._reports import Diagnostic, PluginError, PluginStatus, logged
-from agentkit.plugins._slot import Slot, Stage
+from agentkit.plugins._reports import (
+    PluginDiagnostic,
+    PluginError,
+    PluginStatus,
+    SettingError,
+    diagnose,
+    logged,
+)
+from agentkit.plugins._slot import Slot
+from agentkit.plugins._source import Source
+from agentkit.plugins._stage import Stage
 from agentkit.plugins._traffic import until
 
 
@@ -33,7 +42,7 @@ class PluginHost:
     Args:
         catalog: The catalog that the host's sessions use.
         config: A `Config` or a plain mapping. Inside `async with`, one from files is watched.
-        plugins: Modules, `Plugin` values or plugins' folders. These are enabled unless the config
+        plugins: Modules, `Plugin` values or plugins' paths. These are enabled unless the config
             says otherwise, and come before any that are found under the same id.
         data_dir: Where each plugin's own folder goes. By default, in the app's data folder.
         start_timeout: The seconds that a service's `start`, or an async `register`, may take.
@@ -70,14 +79,19 @@ class PluginHost:
             app = config._loaded.loader.app if config._loaded else None
             data_dir = user_data_path(app or "agentkit", appauthor=False) / "plugins"
         self._stage = Stage(
-            catalog, config, Path(data_dir), start_timeout, stop_timeout, self._place_gate
+            catalog,
+            config,
+            Path(data_dir).expanduser().absolute(),
+            start_timeout,
+            stop_timeout,
+            self._place_gate,
         )
-        self._given = _sources.passed_in(plugins)
-        self._installed = _sources.installed()
+        self._given = _finding.passed_in(plugins)
+        self._installed = _finding.installed()
         self._slots: dict[str, Slot] = {}  # replaced, never changed, as the gate reads it
         self._gate = Gate(lambda: self._slots.values())
-        self._problems: list[Diagnostic] = []
-        self._broken: list[Diagnostic] = []
+        self._problems: list[PluginDiagnostic] = []
+        self._broken: list[PluginDiagnostic] = []
         self._jobs: TaskGroup | None = None
         self._loop: tuple[int, anyio.lowlevel.EventLoopToken] | None = None
         self._interval = interval
@@ -101,7 +115,7 @@ class PluginHost:
         }
 
     @property
-    def diagnostics(self) -> list[Diagnostic]:
+    def diagnostics(self) -> list[PluginDiagnostic]:
         """The problems that stand now. Each was also logged, to `agentkit.plugins`."""
         return [
             *self._broken,
@@ -109,19 +123,20 @@ class PluginHost:
             *(each for slot in self._slots.values() for each in slot.diagnostics()),
         ]
 
-    def load(self) -> list[Diagnostic]:
+    def load(self) -> list[PluginDiagnostic]:
         """Import and register the enabled plugins, and give `diagnostics`. No service starts."""
         if self._context is not None:
             raise PluginError("The host is running. Use `await host.aload()` to load again.")
+        self._adopt(self.config)
         for slot in self._slots.values():
             slot.load()
         return self.diagnostics
 
-    async def aload(self) -> list[Diagnostic]:
+    async def aload(self) -> list[PluginDiagnostic]:
         """As `load`, but waits for an async `register`. It also tries failed plugins again."""
-        return await self._at_home(partial(self._follow, retry=True))
+        return await self._at_home(self._retry)
 
-    async def update(self, config: Config | Mapping[str, Any]) -> list[Diagnostic]:
+    async def update(self, config: Config | Mapping[str, Any]) -> list[PluginDiagnostic]:
         """Follow a new config, and give `diagnostics`. Only the plugins that it concerns reload.
 
         Any event loop may await it, so a synchronous host says `anyio.run(host.update, config)`.
@@ -176,8 +191,8 @@ class PluginHost:
                                 raise change.error
                             self._adopt(change.config)
                         except (ConfigError, PluginError) as error:
-                            message = f"The plugins keep the last good config. {error}"
-                            self._broken = [logged(Diagnostic("", message, error))]
+                            outcome = "The plugins keep the last good config."
+                            self._broken = [logged(diagnose("", error, change.config, outcome))]
                         else:
                             jobs.start_soon(self._in_turn, False, anyio.Event())
         finally:
@@ -191,19 +206,25 @@ class PluginHost:
         for slot in slots:
             await slot.stop()
 
-    async def _at_home(self, work: Callable[[], Awaitable[list[Diagnostic]]]) -> list[Diagnostic]:
+    async def _at_home(
+        self, work: Callable[[], Awaitable[list[PluginDiagnostic]]]
+    ) -> list[PluginDiagnostic]:
         """Do `work` on the event loop that runs the services, if one does."""
         if (loop := self._loop) is None or loop[0] == threading.get_ident():
             return await work()
         return await in_thread(lambda: anyio.from_thread.run(work, token=loop[1]))  # type: ignore[arg-type]
 
-    async def _update(self, config: Config) -> list[Diagnostic]:
+    async def _retry(self) -> list[PluginDiagnostic]:
+        self._adopt(self.config)  # a folder may have been added or mended
+        return await self._follow(retry=True)
+
+    async def _update(self, config: Config) -> list[PluginDiagnostic]:
         self._adopt(config)
         if self._watching is not None:
             self._watching.cancel()  # it goes on with the new config's files
         return await self._follow(retry=False)
 
-    async def _follow(self, *, retry: bool) -> list[Diagnostic]:
+    async def _follow(self, *, retry: bool) -> list[PluginDiagnostic]:
         await until(lambda: self._jobs is not None or self._stage.tasks is None)  # not as it stops
         done = anyio.Event()
         if self._jobs is None:
@@ -235,15 +256,24 @@ class PluginHost:
     def _adopt(self, config: Config) -> None:
         """Take `config` as what is wanted. What it requires counts from this moment."""
         entries, paths = read_section(config)
-        self._stage.config, self._problems, self._broken = config, [], []
-        found = _sources.in_folders(paths, self._report)
-        sources = self._installed | found | self._given
+        if config is not self.config:
+            self._stage.config, self._broken = config, []
+        unread: list[str] = []
+        found = _finding.in_folders(paths, unread.append)
+        problems = [
+            diagnose("", SettingError(each, ("plugins", "paths")), config) for each in unread
+        ]
+        self._problems = [each if each in self._problems else logged(each) for each in problems]
+        given = {id: _finding.read_again(source) for id, source in self._given.items()}
+        sources = self._installed | found | given
+        strays = [each for each in found.values() if each.problem and each.id not in entries]
         slots = dict(self._slots)
         for id in [*self._given, *entries, *sorted(sources)]:
             slots.setdefault(id, Slot(id, self._stage))
         for id, slot in slots.items():
             slot.entry, slot.source = entries.get(id, Entry()), sources.get(id)
-            slot.missing = "" if slot.source else _missing(id, sources)
+            slot.missing = "" if slot.source else _missing(id, sources, strays)
+            slot.suspect = any(each.says_required for each in strays)
         self._slots = slots
         self._place_gate()
 
@@ -252,13 +282,10 @@ class PluginHost:
         if any(slot.required or slot.has_services for slot in self._slots.values()):
             self._stage.catalog.use(self._gate)
 
-    def _report(self, message: str) -> None:
-        self._problems = [*self._problems, logged(Diagnostic("", message))]
 
-
-def _missing(id: str, known: Mapping[str, _sources.Source]) -> str:
+def _missing(id: str, known: Iterable[str], strays: list[Source]) -> str:
     hints = [f"Did you mean {each!r}?" for each in nearest(id, known, 1)]
-    hints += [f"It may be this one: {each.problem}" for each in known.values() if each.problem][:1]
+    hints += [f"It may be this one: {each.problem}" for each in strays[:1]]
     return " ".join(["It was not found. Install it, or add its folder to plugins.paths.", *hints])
 
 

@@ -12,6 +12,7 @@ from agentkit._yaml import MAX_BYTES, YamlError, decode
 from agentkit.plugins._reports import PluginError
 
 API_VERSION = 1
+MANIFEST_FILE = "plugin.json"
 
 # An id names a folder and is one step of a dotted key, so it holds no slash and no dot.
 ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}\Z")
@@ -47,8 +48,8 @@ def parse_manifest(data: object) -> Manifest:
         raise PluginError(_NO_OBJECT)
     data = {key: value for key, value in data.items() if value is not None}
     version = data.get("apiVersion")
-    if type(version) is float and version.is_integer():
-        version = data["apiVersion"] = int(version)
+    if type(version) in (str, float) and (whole := re.fullmatch(r"(\d{1,9})(\.0)?", str(version))):
+        version = data["apiVersion"] = int(whole[1])
     if type(version) is int and not 1 <= version <= API_VERSION:
         raise PluginError(
             f"The manifest has apiVersion {version}, and this agentkit offers {API_VERSION}. "
@@ -57,7 +58,8 @@ def parse_manifest(data: object) -> Manifest:
     fields = {}
     for key, value in data.items():
         if key not in _KEYS:
-            _refuse_if_misspelt(str(key))
+            if meant := _meant(key):
+                raise PluginError(f"The manifest has the key {key!r}. Did you mean {meant!r}?")
             continue
         kind, wanted, field = _KEYS[key]
         if not isinstance(value, kind) or (kind is int and isinstance(value, bool)):
@@ -72,6 +74,14 @@ def parse_manifest(data: object) -> Manifest:
     return Manifest(**fields)  # type: ignore[arg-type]
 
 
+def may_require(data: object) -> bool:
+    """Whether a manifest, however faulty, has what may have been meant as `"required": true`."""
+    return isinstance(data, Mapping) and any(
+        value if key == "required" else value is True and _meant(key) == "required"
+        for key, value in data.items()
+    )
+
+
 def read_manifest(path: Path) -> dict[str, object]:
     """The JSON object in a manifest's file."""
     try:
@@ -81,8 +91,6 @@ def read_manifest(path: Path) -> dict[str, object]:
         if not isinstance(data, dict):
             raise ValueError(_NO_OBJECT)
         return data
-    except FileNotFoundError:
-        raise PluginError(f"{path.parent} has no {path.name}. Add one, with an id.") from None
     except json.JSONDecodeError as error:
         raise PluginError(
             f"{path}, line {error.lineno}: This is not JSON ({error.msg}). JSON takes double "
@@ -105,9 +113,10 @@ def _without_duplicates(pairs: list[tuple[str, object]]) -> dict[str, object]:
     return mapping
 
 
-def _refuse_if_misspelt(key: str) -> None:
+def _meant(key: object) -> str | None:
+    """The known key that `key` looks like a misspelling of."""
     from difflib import get_close_matches
 
     known = {name.lower(): name for name in _KEYS}
-    for meant in get_close_matches(key[:100].lower(), known, n=1, cutoff=0.85):
-        raise PluginError(f"The manifest has the key {key!r}. Did you mean {known[meant]!r}?")
+    matches = get_close_matches(str(key)[:100].lower(), known, n=1, cutoff=0.85)
+    return known[matches[0]] if matches else None

@@ -5,6 +5,9 @@ from typing import Literal
 
 import attrs
 
+from agentkit.config import Config, ConfigError, Diagnostic
+from agentkit.config._keys import Route, dotted
+from agentkit.config._report import place
 from agentkit.errors import AgentKitError
 
 State = Literal["disabled", "enabled", "loaded", "running", "failed"]
@@ -17,22 +20,35 @@ class PluginError(AgentKitError):
     """A plugin, its manifest or its config is set up in a way that cannot work."""
 
 
+class SettingError(PluginError):
+    """The fault of the config's value at `route`."""
+
+    def __init__(self, message: str, route: Route = ()) -> None:
+        super().__init__(message)
+        self.route = route
+
+
+class ServiceError(PluginError):
+    """The fault of a service."""
+
+
 @attrs.frozen
-class Diagnostic:
-    """A problem that stands now.
+class PluginDiagnostic(Diagnostic):
+    """A problem that stands now. It is a config's `Diagnostic`, with two more fields.
 
     Attributes:
+        kind: `config` if a setting is at fault, `service` if a service is, or else `load`.
+        key: The setting at fault. It is empty for the other kinds, as `layer` is.
         plugin: The plugin's id, or `""` for a problem of the config as a whole.
-        message: What happened, and what to do.
         exception: What was raised, if anything.
     """
 
-    plugin: str
-    message: str
-    exception: BaseException | None = attrs.field(default=None, eq=False, repr=False)
+    plugin: str = attrs.field(kw_only=True)
+    exception: BaseException | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
 
     def __str__(self) -> str:
-        return f"Plugin {self.plugin!r}: {self.message}" if self.plugin else self.message
+        where = f"{place(self.file, self.line)}: " if self.file else ""
+        return where + (f"Plugin {self.plugin!r}: " if self.plugin else "") + self.message
 
 
 @attrs.frozen(kw_only=True)
@@ -45,8 +61,8 @@ class PluginStatus:
             `running`; or `failed`.
         required: Whether calls are denied while it is not running.
         origin: Where it was found.
-        kind: From the manifest, as `version` and `description` are. All three are empty for an
-            installed plugin that was never imported.
+        kind: From the manifest, as `version` and `description` are. Until the plugin is
+            imported, they are known only if the manifest spells them out.
         tools: The names of its tools in the catalog.
     """
 
@@ -60,7 +76,29 @@ class PluginStatus:
     tools: tuple[str, ...] = ()
 
 
-def logged(diagnostic: Diagnostic) -> Diagnostic:
+def diagnose(plugin: str, error: Exception, config: Config, outcome: str = "") -> PluginDiagnostic:
+    """`error` as a diagnostic. `outcome` is a sentence on what follows from it."""
+    kind, key, layer, file, line, said = "load", "", "", None, None, [str(error)]
+    if isinstance(error, ServiceError):
+        kind = "service"
+    elif isinstance(error, ConfigError):
+        kind, file, line, said = "config", error.file, error.line, [error.problem]
+    elif isinstance(error, SettingError):
+        kind, key, route = "config", dotted(error.route), error.route
+        if isinstance(value := config.get(route), str) and value != config.get(route, expand=False):
+            said.append("A variable is always text.")
+        while route and config.get(route, default=...) is ...:
+            route = route[:-1]
+        if route:
+            where = config.explain(route)
+            layer, file, line = where.layer, where.file, where.line
+    *first, last = [*said, outcome] if outcome else said
+    message = " ".join([*(s if s.endswith((".", "?")) else f"{s}." for s in first), last])
+    cause = error.__cause__ or error
+    return PluginDiagnostic(kind, key, message, layer, file, line, plugin=plugin, exception=cause)
+
+
+def logged(diagnostic: PluginDiagnostic) -> PluginDiagnostic:
     logging.getLogger("agentkit.plugins").warning("%s", diagnostic)
     return diagnostic
 

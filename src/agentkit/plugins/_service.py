@@ -6,7 +6,7 @@ from typing import Protocol
 
 import anyio
 
-from agentkit.plugins._reports import FAULTS, PluginError, describe
+from agentkit.plugins._reports import FAULTS, PluginError, ServiceError, describe
 
 
 class Service(Protocol):
@@ -122,7 +122,7 @@ class Owner:
                 raise cause
 
     def _fault(self, what: str) -> PluginError:
-        return PluginError(f"Its service {type(self._service).__name__} {what.rstrip('.')}.")
+        return ServiceError(f"Its service {type(self._service).__name__} {what.rstrip('.')}.")
 
 
 def _leaves(error: BaseException) -> list[BaseException]:

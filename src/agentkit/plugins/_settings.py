@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from agentkit.plugins._reports import PluginError, describe
+from agentkit.config._keys import Route, dotted
+from agentkit.plugins._reports import PluginError, SettingError, describe
 
 
-def settle(schema: Mapping[str, Any], settings: Mapping[str, Any], key: str) -> dict[str, Any]:
-    """A valid copy of `settings` with the defaults of `schema`. Errors call it `key`."""
+def settle(schema: Mapping[str, Any], settings: Mapping[str, Any], route: Route) -> dict[str, Any]:
+    """A valid copy of `settings` with the defaults of `schema`. They stand at `route`."""
     if not schema:
         return dict(_plain(settings))
     import jsonschema
@@ -28,13 +29,13 @@ def settle(schema: Mapping[str, Any], settings: Mapping[str, Any], key: str) -> 
             f"The manifest's configSchema cannot be used: {describe(error):.200}"
         ) from error
     if errors:
-        raise PluginError(" ".join(_explain(error, key) for error in errors[:5]))
+        routes = [(*route, *map(str, error.absolute_path)) for error in errors[:5]]
+        raise SettingError(" ".join(map(_explain, errors, map(dotted, routes))), routes[0])
     return dict(filled)
 
 
-def _explain(error: Any, key: str) -> str:
+def _explain(error: Any, where: str) -> str:
     # The value is left out, as it may be a secret from the environment.
-    where = ".".join([key, *map(str, error.absolute_path)])
     if error.validator in ("required", "additionalProperties"):
         return f"{where}: {error.message}."
     return f"{where} does not fit the schema's {error.validator}: {error.validator_value!r:.200}."

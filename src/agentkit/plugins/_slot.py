@@ -7,46 +7,31 @@ its services start again. So two generations of a service never compete for a po
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 import anyio
-import attrs
-from anyio.abc import TaskGroup
 
-from agentkit.catalog import Catalog
 from agentkit.config import Config
-from agentkit.config._keys import Route
+from agentkit.config._keys import Route, dotted
 from agentkit.errors import DefinitionError
 from agentkit.plugins._api import PluginApi
-from agentkit.plugins._entries import Entry, calls_for_reload
+from agentkit.plugins._entries import Entry, calls_for_reload, entry_route, settings_route
 from agentkit.plugins._registration import Registration
-from agentkit.plugins._reports import Diagnostic, PluginError, PluginStatus, State, logged
+from agentkit.plugins._reports import (
+    PluginDiagnostic,
+    PluginError,
+    PluginStatus,
+    SettingError,
+    State,
+    diagnose,
+    logged,
+)
 from agentkit.plugins._settings import settle
 from agentkit.plugins._share import Share
-from agentkit.plugins._sources import Source
+from agentkit.plugins._source import Source
+from agentkit.plugins._stage import Stage
 from agentkit.plugins._traffic import Traffic
 
 _ANY_CHANGE: dict[Route, bool] = {(): True}
-
-
-@attrs.define
-class Stage:
-    """What the plugins of one host share.
-
-    Attributes:
-        place_gate: To be called when a plugin may have become required, or got services.
-        tasks: Where services run. It is there inside `async with host`.
-        started: The plugins in the order in which their services first started.
-    """
-
-    catalog: Catalog
-    config: Config
-    data_dir: Path
-    start_timeout: float
-    stop_timeout: float
-    place_gate: Callable[[], None]
-    tasks: TaskGroup | None = None
-    started: dict["Slot", None] = attrs.field(factory=dict)
 
 
 class Slot:
@@ -57,6 +42,7 @@ class Slot:
         self.entry = Entry()
         self.source: Source | None = None
         self.missing = ""  # what to say if there is no source
+        self.suspect = False  # it has none, and may be a broken one that says it is required
         self.share = Share(stage.catalog)
         self.traffic = Traffic()
         self._stage = stage
@@ -65,8 +51,8 @@ class Slot:
         self._tried: tuple[Config, str | None] | None = None
         self._prefixes = _ANY_CHANGE
         self._insists = False  # its manifest is known to require it
-        self._death: Diagnostic | None = None
-        self._faults: list[Diagnostic] = []
+        self._death: PluginDiagnostic | None = None
+        self._faults: list[PluginDiagnostic] = []
 
     @property
     def enabled(self) -> bool:
@@ -81,7 +67,10 @@ class Slot:
         if self.entry.required:
             return True
         source, enabled = self.source, self.enabled
-        says = source is not None and source.says_required and (enabled or source.passed_in)
+        if source is None:
+            says = enabled and self.suspect
+        else:
+            says = (enabled or source.passed_in) and source.says_required
         # A guard that was in force does not go just because its entry did.
         return (says or self._insists) and (enabled or self.entry.required is None)
 
@@ -98,7 +87,7 @@ class Slot:
         """Whether a service has failed while the plugin's tools and guards stay in the catalog."""
         return self._death is not None
 
-    def diagnostics(self) -> list[Diagnostic]:
+    def diagnostics(self) -> list[PluginDiagnostic]:
         return [*([self._death] if self._death else []), *self._faults]
 
     def status(self) -> PluginStatus:
@@ -130,7 +119,7 @@ class Slot:
                 self._prefixes = new.prefixes
                 self._publish(new)
             except (PluginError, DefinitionError) as error:
-                self._report(error)
+                self._fail(error)
 
     async def follow(self, retry: bool, step_aside: Callable[[], None]) -> None:
         """Load, reload or unload the plugin, as the config asks.
@@ -154,8 +143,7 @@ class Slot:
                     ) | new.prefixes
                     await self._take_over(new, step_aside)
                 except (PluginError, DefinitionError) as error:
-                    kept = self._current is not None and not self.dead
-                    self._report(error, "The plugin goes on as it was." if kept else "")
+                    self._fail(error)
                 except BaseException:
                     self._tried = None
                     raise
@@ -170,7 +158,7 @@ class Slot:
                     self._death = None
                 except (PluginError, DefinitionError) as error:
                     self._withdraw()
-                    self._report(error)
+                    self._fail(error)
 
     async def stop(self) -> None:
         """Stop the services. The tools and extensions stay."""
@@ -192,14 +180,14 @@ class Slot:
         if self._current is None or self._origin() is None:
             self._prefixes = _ANY_CHANGE  # what it reads is not known, so any change may mend it
         if self.entry.problem or self.source is None:
-            raise PluginError(self.entry.problem or self.missing)
+            raise self.entry.problem or PluginError(self.missing)
         try:
             manifest, register = self.source.open()
+            self._insists = False  # what was only guessed from a broken manifest is now known
         finally:
             self._insists = self._insists or self.source.says_required
             self._stage.place_gate()
-        key = f"plugins.entries.{self.id}.config"
-        settings = settle(manifest.config_schema, self.entry.config, key)
+        settings = settle(manifest.config_schema, self.entry.config, settings_route(self.id))
         api = PluginApi(self.id, settings, config, self._stage.data_dir / self.id)
         return Registration(api, register)
 
@@ -238,8 +226,8 @@ class Slot:
         await self._stop(old)
 
     def _note_disabled(self) -> None:
-        key = f"plugins.entries.{self.id}"
-        problem = ""
+        route, problem = entry_route(self.id), ""
+        key = dotted(route)
         if self.required:
             problem = (
                 f"It is required but not enabled, so all calls are denied. Set {key}.enabled to "
@@ -249,8 +237,10 @@ class Slot:
             problem = self.missing
         if not problem:
             self._faults = []
-        elif self._faults != [Diagnostic(self.id, problem)]:
-            self._faults = [logged(Diagnostic(self.id, problem))]
+            return
+        fault = diagnose(self.id, SettingError(problem, route), self._stage.config)
+        if self._faults != [fault]:
+            self._faults = [logged(fault)]
 
     @asynccontextmanager
     async def _between_calls(self, step_aside: Callable[[], None]) -> AsyncIterator[None]:
@@ -283,7 +273,7 @@ class Slot:
 
     def _on_death(self, error: Exception) -> None:
         # Its guards stay, as they may be all that stands between a model and some harm.
-        self._death = logged(Diagnostic(self.id, str(error), error.__cause__ or error))
+        self._death = logged(diagnose(self.id, error, self._stage.config))
 
     def _publish(self, new: Registration) -> None:
         """Put `new` in the place of what the plugin has in the catalog."""
@@ -302,9 +292,13 @@ class Slot:
             self.share.replace([])
         return old
 
+    def _fail(self, error: Exception) -> None:
+        """Report a load or a start that failed, and what follows from it."""
+        if self._current is not None and not self.dead:
+            self._report(error, "The plugin goes on as it was.")
+        else:
+            self._report(error, "It is required, so all calls are denied." if self.required else "")
+
     def _report(self, error: Exception, outcome: str = "") -> None:
-        message = str(error)
-        if outcome:
-            message += f" {outcome}" if message.endswith((".", "?")) else f". {outcome}"
-        problem = logged(Diagnostic(self.id, message, error.__cause__ or error))
+        problem = logged(diagnose(self.id, error, self._stage.config, outcome))
         self._faults = [*(each for each in self._faults if each != problem), problem]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from agentkit.catalog import Catalog
 from agentkit.errors import DefinitionError
 from agentkit.tools import Tool
 
@@ -36,7 +37,19 @@ def as_mcp(definition: Definition) -> dict[str, Any]:
 
 
 def each_of(definitions: Iterable[Definition]) -> list[Definition]:
-    """The definitions in a list, a catalog, or the result of `tools/list`."""
-    if isinstance(definitions, Mapping):
-        return list(definitions.get("tools", [definitions]))
-    return [definitions] if isinstance(definitions, Tool) else list(definitions)
+    """The definitions in a list, a catalog with its extensions, or a `tools/list` reply."""
+    found = _dumped(definitions)
+    if isinstance(found, Catalog):
+        return [*found, *(tool for each in found.extensions for tool in each.tools())]
+    if isinstance(found, Mapping) and "name" not in found:
+        found = found.get("result", found)
+        found = found.get("tools", found) if isinstance(found, Mapping) else found
+    if isinstance(found, Mapping | str) or not isinstance(found, Iterable):
+        found = [found]  # one definition, or what `as_mcp` will refuse
+    return list(map(_dumped, found))
+
+
+def _dumped(value: Any) -> Any:
+    """An object of the MCP SDK, as it is sent."""
+    dump = getattr(value, "model_dump", None)
+    return dump(mode="json", by_alias=True, exclude_none=True) if dump else value

@@ -89,15 +89,17 @@ class TemporaryHome:
         if not path.resolve().is_relative_to(self.path.parent):
             raise DefinitionError(f"{path} lies outside the temporary home, and was not written.")
         path.parent.mkdir(parents=True, exist_ok=True)
-        text = (
-            content
-            if isinstance(content, str)
-            else json.dumps(content, indent=2, default=os.fspath)
-        )
+        text = content if isinstance(content, str) else json.dumps(content, indent=2, default=_path)
         replace_file(path, text.encode(), durable=False)
         if trusted:
             trust_project(app, project=self.project)
         return path
+
+
+def _path(value: object) -> str:
+    if not isinstance(value, os.PathLike):
+        raise DefinitionError(f"{value!r:.80} is not a JSON value. Pass the file's text instead.")
+    return os.fsdecode(value)
 
 
 def _set_variable(name: str, value: str | None) -> None:

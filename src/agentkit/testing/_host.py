@@ -1,5 +1,6 @@
 """A host for one plugin's tests."""
 
+import os
 from collections.abc import Iterable, Mapping
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -8,8 +9,9 @@ from typing import Any, Self
 
 from agentkit.catalog import Catalog
 from agentkit.config import Config, Layer, merge
-from agentkit.plugins import Diagnostic, PluginError, PluginHost, PluginStatus
-from agentkit.plugins._sources import passed_in
+from agentkit.plugins import PluginDiagnostic, PluginError, PluginHost, PluginStatus
+from agentkit.plugins._finding import passed_in
+from agentkit.plugins._manifest import ID
 from agentkit.results import MemoryResultStore
 from agentkit.session import Session
 from agentkit.testing._recorder import CallRecorder
@@ -23,7 +25,7 @@ class FakeHost:
     and on leaving.
 
     Args:
-        plugin: A module, a `Plugin`, the `Path` of a plugin's folder, or an installed plugin's id.
+        plugin: A module, a `Plugin`, a plugin's path, or an installed plugin's id.
         settings: The plugin's own settings.
         config: The rest of the host's config.
         tools: The host's own tools, for a plugin's guards to judge.
@@ -43,15 +45,15 @@ class FakeHost:
         *,
         config: Mapping[str, Any] | None = None,
         tools: Iterable[Tool[..., Any]] = (),
-        data_dir: Path | None = None,
+        data_dir: str | os.PathLike[str] | None = None,
         **options: Any,
     ) -> None:
-        self._plugins = [] if isinstance(plugin, str) else [plugin]
-        self._id = plugin if isinstance(plugin, str) else next(iter(passed_in([plugin])))
+        self._plugins = [] if isinstance(plugin, str) and ID.match(plugin) else [plugin]
+        self._id = next(iter(passed_in(self._plugins)), None) or str(plugin)
         self._settings, self._config = settings or {}, config or {}
         self._data_dir = data_dir
         self._host: PluginHost | None = None
-        self._raised: list[Diagnostic] = []
+        self._raised: list[PluginDiagnostic] = []
         self.catalog = Catalog(tools)
         self.recorder = CallRecorder()
         self.catalog.use(self.recorder)

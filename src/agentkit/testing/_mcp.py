@@ -19,7 +19,7 @@ from agentkit.results._render import to_result
 from agentkit.session._body import failure
 from agentkit.testing._answers import answer, require_known
 from agentkit.testing._definitions import Definition, as_mcp, each_of
-from agentkit.tools import ToolCall
+from agentkit.tools import ToolCall, ToolResult
 
 Json = dict[str, Any]
 
@@ -154,22 +154,25 @@ class ScriptedMcpServer:
         if all(tool["name"] != call.name for tool in self._tools):
             return {"error": {"code": -32602, "message": f"Unknown tool: {call.name}"}}
         try:
-            result = to_result(anyio.run(run), call.id)
+            return {"result": _as_sent(to_result(anyio.run(run), call.id))}
         except BaseException as error:  # such as pytest's own, which would leave the client waiting
-            result = failure(error)
-        content: list[Json] = [{"type": "text", "text": result.text}] if result.text else []
-        content += [
-            {"type": "image", "mimeType": image.media_type, "data": b64encode(image.data).decode()}
-            for image in result.images
-        ]
-        reply = {"content": content, "isError": result.is_error}
-        if isinstance(result.value, dict) and not result.is_error:
-            reply["structuredContent"] = json.loads(to_result(result.value, call.id).text)
-        return {"result": reply}
+            return {"result": _as_sent(failure(error))}
 
     def _send(self, client: socket.socket, message: Json) -> None:
         with self._lock, suppress(OSError):
             client.sendall(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+
+
+def _as_sent(result: ToolResult) -> Json:
+    content: list[Json] = [{"type": "text", "text": result.text}] if result.text else []
+    content += [
+        {"type": "image", "mimeType": image.media_type, "data": b64encode(image.data).decode()}
+        for image in result.images
+    ]
+    sent = {"content": content, "isError": result.is_error}
+    if isinstance(result.value, dict) and not result.is_error:
+        sent["structuredContent"] = json.loads(to_result(result.value, "").text)
+    return sent
 
 
 def _spawn(function: Any, *arguments: object) -> threading.Thread:

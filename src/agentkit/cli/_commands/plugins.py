@@ -13,7 +13,7 @@ from agentkit.catalog import Catalog
 from agentkit.cli._config_option import config_options
 from agentkit.cli._output import echo, echo_json, json_option, one_line
 from agentkit.config import Config
-from agentkit.plugins import Diagnostic, PluginHost, PluginStatus
+from agentkit.plugins import PluginDiagnostic, PluginHost, PluginStatus
 
 
 @click.group("plugins")
@@ -49,7 +49,7 @@ def doctor(config: Config, start: bool, as_json: bool) -> None:
         echo_json(
             {
                 "plugins": [attrs.asdict(status) for status in statuses],
-                "diagnostics": [{"plugin": p.plugin, "message": p.message} for p in problems],
+                "diagnostics": [_plain(problem) for problem in problems],
             }
         )
     else:
@@ -60,7 +60,9 @@ def doctor(config: Config, start: bool, as_json: bool) -> None:
         raise click.ClickException(f"Problems found: {len(problems)}.")
 
 
-async def _examine(config: Config, start: bool) -> tuple[list[PluginStatus], list[Diagnostic]]:
+async def _examine(
+    config: Config, start: bool
+) -> tuple[list[PluginStatus], list[PluginDiagnostic]]:
     host = PluginHost(Catalog(), config)
     await host.aload()
     statuses = host.plugins
@@ -69,6 +71,12 @@ async def _examine(config: Config, start: bool) -> tuple[list[PluginStatus], lis
             statuses = host.plugins
     wanted = [each for each in statuses.values() if each.state != "disabled" or each.required]
     return wanted, host.diagnostics
+
+
+def _plain(problem: PluginDiagnostic) -> dict[str, object]:
+    """As `config check` prints a diagnostic, with `plugin`."""
+    fields = attrs.asdict(problem, filter=attrs.filters.exclude("exception"))
+    return fields | {"file": problem.file and str(problem.file)}
 
 
 @contextmanager

@@ -2,16 +2,16 @@
 
 import pkgutil
 import sys
+from collections.abc import Callable
 from contextlib import redirect_stdout
-from typing import Any
+from typing import IO, Any
 
 import attrs
 import click
 
-from agentkit.cli._definitions import read_definitions
+from agentkit.cli._definitions import read_as_written, read_definitions
 from agentkit.cli._output import echo, echo_json, json_option, one_line
 from agentkit.search import Index, LocalEmbedder
-from agentkit.tools import Tool
 
 
 @click.group("tools")
@@ -32,7 +32,7 @@ def search(file: str, query: str, limit: int, semantic: bool, as_json: bool) -> 
 
     FILE holds JSON Lines, a JSON list or a tools/list reply. Give - for standard input.
     """
-    tools = _read(file)
+    tools = _read(file, read_definitions)
     found = Index(tools, embedder=LocalEmbedder() if semantic else None).search(query, limit)
     if as_json:
         echo_json([{"name": tool.name, "description": tool.description} for tool in found])
@@ -57,13 +57,13 @@ def check(file: str | None, target: str | None, strict: bool, as_json: bool) -> 
     """Check the tool definitions in FILE, and estimate what each costs in a prompt.
 
     Exits 1 if a tool has no description, or a name or schema that a provider would refuse. FILE is
-    as for search.
+    as for search, and may also hold definitions as Anthropic or OpenAI spell them.
     """
     from agentkit.testing import check_tools
 
     if (file is None) == (target is None):
         raise click.UsageError("Give FILE or --import MODULE:NAME.")
-    report = check_tools(_import(target or "") if file is None else _read(file))
+    report = check_tools(_import(target or "") if file is None else _read(file, read_as_written))
     if as_json:
         echo_json({"ok": report.ok, **attrs.asdict(report)})
     else:
@@ -77,18 +77,19 @@ def check(file: str | None, target: str | None, strict: bool, as_json: bool) -> 
         raise click.ClickException(f"Tools with faults: {len({each.tool for each in failed})}.")
 
 
-def _read(file: str) -> list[Tool]:
+def _read(file: str, read: Callable[[IO[bytes], str], list[Any]]) -> list[Any]:
     with click.open_file(file, "rb") as stream:
-        return read_definitions(stream, "standard input" if file == "-" else file)
+        return read(stream, "standard input" if file == "-" else file)
 
 
 def _import(target: str) -> list[Any]:
+    from agentkit.testing._definitions import each_of
+
     sys.path.insert(0, "")  # as `python -m` does
     try:
         with redirect_stdout(sys.stderr):
-            found = pkgutil.resolve_name(target)
-            return [found] if isinstance(found, Tool) else list(found)
-    except Exception as error:
+            return each_of(pkgutil.resolve_name(target))
+    except (Exception, SystemExit) as error:
         cause = f"{target} gives no list of tools: {type(error).__name__}: {error}"
         raise click.ClickException(one_line(cause)) from error
     finally:
