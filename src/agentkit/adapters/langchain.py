@@ -15,7 +15,7 @@ from agentkit.adapters import _langchain_messages as messages
 from agentkit.adapters._langchain_run import GraphRun, PerInvocation, blocking
 from agentkit.adapters._provider import Offer
 from agentkit.adapters._run import NOT_WAITING, Asked, Run, Save, Sessions, Source, as_sent
-from agentkit.errors import ApprovalError
+from agentkit.errors import ApprovalError, StateError
 from agentkit.session import Decision
 from agentkit.tools import ToolCall
 
@@ -168,7 +168,10 @@ def _routed(run: Run, request: ToolCallRequest) -> Iterator[ToolCallRequest]:
         yield request
         return
     name, call_id = request.tool_call["name"], request.tool_call["id"] or ""
-    decided = (request.state.get("agentkit_decisions") or {}).get("calls", {}).get(call_id)
+    stored = request.state.get("agentkit_decisions") or {"version": 1, "calls": {}}
+    if stored["version"] != 1:
+        raise StateError("A newer agentkit wrote this graph's decisions. Upgrade agentkit.")
+    decided = stored["calls"].get(call_id)
     decision = None if decided is None else Decision(**decided)
     with request.state["agentkit_run"].gathering(run, request) as gathering:
 
