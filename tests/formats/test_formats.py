@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage, messages_from_dict
 from langgraph.types import Command
 from platformdirs import user_state_path
 
-from agentkit import Catalog, Session, ToolCall
+from agentkit import AgentKitError, Catalog, Session, ToolCall
 from agentkit.config import load_config
 from agentkit.mcp import McpServers
 from agentkit.messages import decode, encode
@@ -154,3 +154,12 @@ def test_samples_are_never_written_over(samples):
     with pytest.raises(SystemExit, match="never changes"):
         write_samples.main(samples)
     assert (samples / "session.json").read_bytes() == before
+
+
+def test_newer_decisions_in_a_langchain_checkpoint_are_refused(graph):
+    agent, history, decisions = graph
+    newer = decisions | {"version": 2}
+    state = {"messages": history[:2], "agentkit_decisions": newer, "jump_to": "tools"}
+    agent.update_state(world.THREAD, state, as_node="SessionMiddleware.before_model")
+    with pytest.raises(AgentKitError, match="Upgrade agentkit"):
+        agent.invoke(None, world.THREAD)
