@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from agentkit._text import clip
 from agentkit.tasks._checks import to_json
 from agentkit.tasks._errors import named
 from agentkit.tasks._task import Change, Status, Task
@@ -56,4 +57,4 @@ def change_line(change: Change) -> str:
 
 def _clip(text: str, limit: int) -> str:
     text = " ".join(text.split())
-    return text if len(text) <= limit else f"{text[: limit - 1]}…"
+    return clip(text, limit)

@@ -6,6 +6,7 @@ from typing import Any
 
 import attrs
 
+from agentkit._text import clip
 from agentkit._threads import in_thread
 from agentkit.errors import DefinitionError, ToolError
 from agentkit.store import Store
@@ -18,7 +19,6 @@ from agentkit.teams._mail_tools import MailTools
 from agentkit.teams._member import Member, ShutdownReport, TeamError, is_name
 from agentkit.teams._team import Spawn, Team
 from agentkit.tools import Tool, ToolContext, ToolResult, build_tool
-from agentkit.tools._arguments import clip
 
 _SUMMARY_CHARS = 200
 
