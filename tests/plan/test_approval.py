@@ -144,7 +144,7 @@ async def test_a_resumed_approval_does_not_count_for_a_rewritten_plan(catalog):
     assert mode.is_active(session)
 
 
-@pytest.mark.parametrize("arguments", [{}, {"plan": None}])
+@pytest.mark.parametrize("arguments", [{}, {"plan": None}, {"plan": ""}])
 async def test_a_decision_that_names_no_text_does_not_approve_an_edited_file(planning, arguments):
     def approve(request):
         mode.path(session).write_text("Something else")
@@ -208,3 +208,38 @@ async def test_every_guard_has_judged_the_text_before_the_session_asks(catalog):
     session = Session(catalog, use=[NoOnes(), PlanMode(start=True)], approve=asked.append)
     assert "Not that." in (await session.run(PLAN_AND_ASK))[1].text
     assert asked == []
+
+
+@pytest.mark.parametrize(
+    ("meanwhile", "opens"), [(None, True), ("Given", True), ("Rewritten", False)]
+)
+async def test_a_waiting_request_with_its_own_text_lapses_with_the_plan(catalog, meanwhile, opens):
+    mode = PlanMode(start=True)
+    session = Session(catalog, use=[mode])
+    await session.call("write_plan", {"plan": "Older"})
+    await session.call("exit_plan_mode", '{"plan": "Given"}')
+    if meanwhile:
+        await session.call("write_plan", {"plan": meanwhile})
+    later = Session(catalog, use=[mode], state=json.loads(json.dumps(session.state())))
+    await later.resume({later.pending()[0].id: True})
+    assert mode.is_active(later) != opens
+    assert mode.plan(later) == (meanwhile or "Given")
+
+
+async def test_a_request_left_from_an_earlier_round_does_not_end_a_later_one(catalog):
+    mode = PlanMode(start=True)
+    session = Session(catalog, use=[mode])
+    for plan in ("One", "Two"):
+        await session.call("exit_plan_mode", {"plan": plan})
+    first, second = session.pending()
+    await session.resume({second.id: True})
+    assert not mode.is_active(session)
+    mode.enter(session)
+    await session.resume({first.id: True})
+    assert mode.is_active(session)
+
+
+async def test_an_empty_argument_submits_the_written_plan(planning):
+    _, session = planning(lambda request: True)
+    await session.run(PLAN_AND_ASK[:1])
+    assert (await session.call("exit_plan_mode", {"plan": ""})).value == "One"

@@ -13,7 +13,9 @@ The guard never answers `allow`, so plan mode cannot loosen anything.
 
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +39,7 @@ from agentkit.tools import (
     Verdict,
     build_tool,
 )
+from agentkit.tools._arguments import InvalidArguments, parse_arguments
 
 VERSION = 1
 DEFAULT_ALLOW = ("team_message", "team_inbox", "task_create")
@@ -129,11 +132,12 @@ class PlanMode(Extension):
         # be put there at once: a `write_plan` earlier in the turn has run only by the time that
         # the guard speaks. So the guard sends the call back, and it is repeated with the text.
         result = await proceed(call)
-        if call.name != "exit_plan_mode" or not result.text.endswith(_GIVE_THE_TEXT):
+        if call.name != "exit_plan_mode" or self._approve is not None:
             return result
-        if result.error != ErrorKind.DENIED or self._approve is not None:
+        state = proceed.session.extension_state(self)
+        if result.error != ErrorKind.DENIED or not result.text.endswith(_GIVE_THE_TEXT):
+            _note_request(state, call, waits=result.error == ErrorKind.NEEDS_APPROVAL)
             return result
-        state = self._state(proceed.session)
         plan = state["plan"] = _file.read(self._folder, state)
         return await proceed(call.replace(arguments={"plan": plan}))
 
@@ -144,7 +148,7 @@ class PlanMode(Extension):
             return Verdict.deny(str(error))
         if self._approve is not None:
             return None
-        return Verdict.deny(_GIVE_THE_TEXT) if given is None else Verdict.ask(_REASON)
+        return Verdict.ask(_REASON) if given else Verdict.deny(_GIVE_THE_TEXT)
 
     @cached_property
     def _tools(self) -> tuple[Tool[..., Any], ...]:
@@ -178,18 +182,21 @@ class PlanMode(Extension):
         """
         state = self._state(context.session)
         if self._approve is None:  # the guard asked, and the session has approved this argument
-            decision, before = Decision(True), state.get("plan", "")
+            decision = Decision(True)
+            before = state.get("asked", {}).get(_digest(plan), _digest(state.get("plan", "")))
         else:
-            plan = before = self._submitted(plan, state)
+            plan = self._submitted(plan, state)
+            before = _digest(plan)
             await self._save(state, plan)
             decision = await self._ask(self._approve, context, plan)
         if not decision.approved:
             return _stay(f"The plan was not approved. {decision.feedback or ''}".rstrip())
         approved = (decision.arguments or {}).get("plan", plan)
-        if not isinstance(approved, str):
+        if not isinstance(approved, str) or not approved:
             return _stay("The approval does not give the plan as text, so it does not count.")
         approved = self._submitted(approved, state)
-        if (now := _file.read(self._folder, state)) not in (before, approved):
+        now = _file.read(self._folder, state)
+        if now != approved and _digest(now) != before:
             state["plan"] = now
             return _stay(f"The approval is void, since the plan was changed to this:\n\n{now}\n")
 
@@ -215,7 +222,7 @@ class PlanMode(Extension):
         await anyio.to_thread.run_sync(_file.write, self._folder, state, plan)
 
     def _submitted(self, given: str | None, state: dict[str, Any]) -> str:
-        plan = _file.read(self._folder, state) if given is None else _file.tidy(given)
+        plan = _file.tidy(given) if given else _file.read(self._folder, state)
         if not plan.strip():
             raise ToolError(f"There is no plan to approve. {_HOW}")
         return plan
@@ -239,6 +246,20 @@ class PlanMode(Extension):
     @staticmethod
     def _is_active(state: dict[str, Any]) -> bool:
         return bool(state) and state.get("active") is not False  # a damaged state stays closed
+
+
+def _note_request(state: dict[str, Any], call: ToolCall, *, waits: bool) -> None:
+    """While a request that gave its own text waits, remember which plan was saved when it asked."""
+    with suppress(InvalidArguments):
+        if state and (plan := parse_arguments(call.arguments).get("plan")):
+            if waits:
+                state.setdefault("asked", {})[_digest(plan)] = _digest(state.get("plan", ""))
+            else:
+                state.get("asked", {}).pop(_digest(plan), None)
+
+
+def _digest(plan: object) -> str:
+    return sha256(str(plan).encode(errors="surrogatepass")).hexdigest()
 
 
 def _stay(why: str) -> ToolResult:
