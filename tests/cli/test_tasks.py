@@ -7,6 +7,7 @@ from functools import partial
 import pytest
 
 from agentkit.tasks import TaskRegistry
+from agentkit.teams import Member, Team
 
 
 @pytest.fixture
@@ -78,3 +79,9 @@ def test_watch_prints_another_processes_changes_as_they_happen(store, store_url,
             assert (watcher.wait(60), watcher.stderr.read()) == (0, b"")
         finally:
             watcher.kill()
+
+
+def test_a_teams_list_takes_a_member_by_name(run, store):
+    team = Team.create(store, "docs", lead=Member("ana", agent_id="agent-1"))
+    run("add", "Write", "--list", "docs", "--owner", "ana")
+    assert team.tasks.claim("agent-1").task.subject == "Write"

@@ -75,3 +75,15 @@ async def test_a_person_approves_from_another_terminal(team, store_url):
         await anyio.run_process([sys.executable, "-m", "agentkit", *words])
     assert not mode.is_active(session)
     assert team.mailbox.read("lead") == team.plans() == []
+
+
+def test_approve_offers_the_plan_that_a_restarted_member_waits_for(team, teams):
+    for sender, plan in [("ana", "Before the restart"), ("bo", "Other"), ("ana", "After it")]:
+        (last,) = team.send(sender, "lead", PlanApprovalRequest(plan))
+    assert teams("approve", "docs", input="y\n").exit_code == 0
+    assert [envelope.reply_to for envelope in team.mailbox.read("ana")] == [last.id]
+
+
+def test_a_blank_message_is_not_sent(team, teams):
+    assert teams("send", "docs", "ana", "").exit_code == 1
+    assert team.mailbox.read("ana") == []

@@ -147,3 +147,16 @@ def test_bad_input_is_refused_with_its_cause(tasks):
         with pytest.raises(TaskError, match="lease is"):
             tasks.claim("ana", lease=lease)
     assert tasks.list() == [before]
+
+
+def test_who_completed_a_task_and_its_progress_are_final(tasks):
+    done = tasks.update(tasks.create("Write").id, status="completed", actor="ana")
+    for late in ({"progress": 0.2}, {"owner": "bo"}, {"owner": None}):
+        with pytest.raises(ConflictError, match="final"):
+            tasks.update(done.id, actor="bo", force=True, **late)
+    assert tasks.update(done.id, owner="ana", metadata={"note": 1}).metadata == {"note": 1}
+
+
+def test_none_is_no_ids_and_the_first_page_is_after_zero(tasks):
+    task = tasks.create("Write", blocked_by=None, blocks=None)
+    assert tasks.list(after=0) == [task]

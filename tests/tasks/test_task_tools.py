@@ -95,3 +95,12 @@ def test_a_mistake_is_a_result_that_says_what_to_do(call):
     ]:
         result = call(name, **arguments)
         assert (result.error, result.text[: len(text)]) == ("failed", text)
+
+
+def test_a_model_names_a_dependency_from_either_end(call, tasks):
+    call("create", subject="Test")
+    call("create", subject="Write", blocks=["1"])
+    assert tasks.get(1).waiting_on == ("2",)
+    call("update", id=2, remove_blocks=[1])
+    call("update", id=1, add_blocks=[2])
+    assert (tasks.get(1).waiting_on, tasks.get(2).waiting_on) == ((), ("1",))

@@ -1,7 +1,9 @@
 import anyio
 import pytest
 
+from agentkit.errors import AgentKitError
 from agentkit.messages import (
+    Mailbox,
     PlanApprovalRequest,
     PlanApprovalResponse,
     ShutdownRequest,
@@ -169,3 +171,49 @@ def test_a_members_name_stands_for_its_agent_id_as_actor_too(team):
     team.tasks.claim("bo", lease=None)
     assert team.tasks.update(first.id, status="completed", actor="bo").owner == "agent-2"
     assert [task.id for task in team.tasks.release_all("bo")] == [second.id]
+
+
+def test_an_answer_repeated_with_its_key_is_delivered_once(team):
+    (plan,) = team.send("ana", "lead", PlanApprovalRequest("Write."))
+    (stop,) = team.send("lead", "bo", ShutdownRequest("Done."))
+    for sender, to, answer, request in [
+        ("lead", "ana", PlanApprovalResponse(True), plan),
+        ("bo", "lead", ShutdownResponse(True), stop),
+    ]:
+        first, again = (team.send(sender, to, answer, reply_to=request.id, key="k") for _ in "12")
+        assert first == again
+        assert inbox(team, to).count(answer) == 1
+
+
+@pytest.mark.parametrize("to", ["lead", "*"])
+def test_a_repeated_status_does_not_replace_a_newer_one(team, to):
+    for status in ("old", "new", "old"):
+        team.send("ana", to, StatusUpdate(status), key=status)
+    assert team.status()[1].update == StatusUpdate("new")
+
+
+def test_a_task_kept_for_a_name_goes_to_whoever_joins_under_it(team):
+    team.tasks.create("Write", owner="cy")
+    team.join(Member("cy", agent_id="agent-3"))
+    assert team.tasks.claim("agent-3").task.subject == "Write"
+
+
+def test_an_agent_id_is_an_address_and_a_bare_topic_is_explained(team):
+    assert [sent.recipient for sent in team.send("ana", "agent-2", "Hi")] == ["bo"]
+    with pytest.raises(TeamError, match="write #tests"):
+        team.send("bo", "tests", "Hi")
+
+
+def test_a_hosts_mistakes_are_named(store):
+    for mistake, cause in [
+        (lambda: Team("team.db", "docs"), "open store"),
+        (lambda: Team.create("team.db", "docs", lead="lead"), "open store"),
+        (lambda: Mailbox("team.db"), "open store"),
+        (lambda: Team(store, 3), "no team 3"),
+        (lambda: Team.create(store, "docs", lead="lead", description=None), "give text"),
+        (lambda: Member("ana", agent_id=" "), "blank"),
+        (lambda: Mailbox(store).send("ana", "bo", Text(b"bytes")), "content"),
+    ]:
+        with pytest.raises(AgentKitError, match=cause):
+            mistake()
+    assert "ana" in Team.create(store, "docs", lead="lead", members=Member("ana"))

@@ -5,8 +5,9 @@ import anyio
 import pytest
 
 from agentkit import Caller, Session, ToolCall
-from agentkit.messages import PlanApprovalResponse, Text, Unknown
+from agentkit.messages import Mailbox, PlanApprovalResponse, Text, Unknown
 from agentkit.plan import PlanMode
+from agentkit.tasks import TaskRegistry, task_tools
 from agentkit.teams import Team, TeamError, team_tools
 
 pytestmark = pytest.mark.anyio
@@ -180,3 +181,34 @@ async def test_a_member_who_is_removed_as_it_claims_keeps_no_task(team, session,
     monkeypatch.setattr(team, "_acting", leave_once_recognised)
     assert "not a member" in (await session("ana").call("task_claim")).text
     assert team.tasks.get(task.id).ready
+
+
+async def test_a_model_cannot_take_over_the_hosts_list_or_mailbox_by_naming_a_team(store):
+    TaskRegistry(store, "billing").create("Private")
+    Mailbox(store, "alerts").send("host", "cy", "Private")
+    cy = Session(team_tools(store, tasks=True), caller=Caller("cy"))
+    for name in ("billing", "alerts", "default"):
+        assert "in use" in (await cy.call("team_create", {"name": name})).text
+    for _ in "12":
+        assert not (await cy.call("team_create", {"name": "site"})).is_error
+        await cy.call("task_create", {"subject": "Write"})
+        assert "is disbanded" in (await cy.call("team_shutdown", {"disband": True})).text
+
+
+async def test_a_model_cannot_leave_a_task_with_somebody_outside_the_team(team):
+    ana = Session(task_tools(team.tasks), caller=Caller("ana"))
+    task = team.tasks.create("Write")
+    misspelt = [
+        await ana.call("task_create", {"subject": "Test", "owner": "boo"}),
+        await ana.call("task_update", {"id": 1, "owner": "boo"}),
+    ]
+    assert all("members are: lead, ana, bo" in result.text for result in misspelt)
+    team.leave("ana")
+    assert (await ana.call("task_claim")).is_error
+    assert (await ana.call("task_update", {"id": 1, "status": "in_progress"})).is_error
+    assert team.tasks.list() == [task]
+
+
+async def test_progress_in_a_message_is_a_fraction(session):
+    arguments = {"to": "lead", "content": "Half", "progress": 50}
+    assert "from 0 to 1" in (await session("ana").call("team_message", arguments)).text

@@ -58,7 +58,9 @@ class Mailbox:
     def __init__(
         self, store: "Store", name: str = "default", *, types: Iterable[type[Message]] = ()
     ) -> None:
-        self._store = store
+        from agentkit.store._store import require_store
+
+        self._store = require_store(store, "A mailbox")
         self._name = require_name("The mailbox's name", name)
         self._known = by_name(types)
 
@@ -96,8 +98,8 @@ class Mailbox:
         once = None if key is None else _digest(self._name, sender, recipient, key)
 
         def insert(tx: "Transaction") -> Envelope:
-            if once is not None and (earlier := self._select("e.once = ?", once, order="")):
-                return earlier[0]
+            if first := self._sent(sender, recipient, key):
+                return first
             row = (id, sender, recipient, text, tx.now, reply_to)
             tx.defer(
                 "INSERT INTO envelopes (id, sender, recipient, message, sent_at, reply_to, "
@@ -248,6 +250,13 @@ class Mailbox:
     def _get(self, id: str) -> Envelope | None:
         return next(iter(self._select("e.id = ?", id, order="")), None)
 
+    def _sent(self, sender: str, recipient: str, key: str | None) -> Envelope | None:
+        """What was already sent with this idempotency key."""
+        if key is None:
+            return None
+        once = _digest(self._name, sender, recipient, key)
+        return next(iter(self._select("e.once = ?", once, order="")), None)
+
     def _reply(self, id: str) -> Envelope | None:
         """The first reply that counts for a request."""
         counts = f"e.reply_to = ? AND EXISTS ({_ITS_REQUEST})"
@@ -291,4 +300,6 @@ def _digest(mailbox: str, sender: str, recipient: str, key: str) -> str:
 
     if not isinstance(key, str) or not key:
         raise MessageError(f"The idempotency key is {key!r}; use text that is not empty, or None.")
-    return hashlib.sha256(json.dumps([mailbox, sender, recipient, key]).encode()).hexdigest()
+    return hashlib.sha256(
+        json.dumps([mailbox, str(sender), str(recipient), key]).encode()
+    ).hexdigest()

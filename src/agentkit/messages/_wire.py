@@ -26,7 +26,10 @@ def encode(message: Message) -> dict[str, Any]:
     import msgspec
 
     if not isinstance(message, Message):
-        raise MessageError(f"A {type(message).__name__} is not a message. Use Text(...) for words.")
+        raise MessageError(
+            f"A {type(message).__name__} is not a message. Use Text(...) for words, "
+            "or decode(...) for a wire form."
+        )
     kind = type(message)
     wire: dict[str, Any] = {"type": getattr(message, "type", None)}
     fields = _fields(kind)
@@ -35,7 +38,9 @@ def encode(message: Message) -> dict[str, Any]:
         if value is None and field.default is None:
             continue
         try:
-            wire[name] = value if isinstance(value, str) else msgspec.to_builtins(value)
+            # As it is where text is due, or bytes would pass for text as their base64.
+            as_it_is = isinstance(value, str) or field.type in (str, str | None)
+            wire[name] = value if as_it_is else msgspec.to_builtins(value)
         except (TypeError, ValueError, RecursionError) as error:
             raise MessageError(f"The field `{name}` has no JSON form: {error}.") from None
     for name in message.extra.keys() & {"type", *fields}:

@@ -29,15 +29,13 @@ class SqlResultStore:
     def __init__(
         self, store: "Store", *, max_age: float = 7 * 24 * 3600, max_bytes: int = 1_000_000_000
     ) -> None:
-        from agentkit.store import Store
+        from agentkit.store._store import require_store
 
-        if not isinstance(store, Store):
-            raise DefinitionError("SqlResultStore needs a store. Get one from open_store().")
         if not (max_age > 0 and max_bytes > 0):
             raise DefinitionError(
                 f"max_age is {max_age!r} and max_bytes is {max_bytes!r}; use positive numbers."
             )
-        self._store = store
+        self._store = require_store(store, "SqlResultStore")
         self._max_age = max_age
         self._max_bytes = max_bytes
 

@@ -32,6 +32,7 @@ from typing import Self, TypeVar
 import anyio
 
 from agentkit._threads import Loop, in_thread
+from agentkit.errors import DefinitionError
 from agentkit.store._database import (
     AtOnce,
     Connection,
@@ -274,3 +275,10 @@ class Store:
         finally:
             self._running.transaction = None
         return result
+
+
+def require_store(store: object, user: str) -> Store:
+    """`store`, unless it is something else, such as a store's location."""
+    if not isinstance(store, Store):
+        raise DefinitionError(f"{user} needs an open store. Get one from open_store(location).")
+    return store

@@ -12,7 +12,7 @@ from agentkit.tasks._errors import TaskError, UnknownTaskError
 from agentkit.tasks._task import Status
 
 Id = str | int
-Ids = Id | Iterable[Id]
+Ids = Id | Iterable[Id] | None
 
 _LONGEST = {"subject": 1_000, "description": 100_000, "metadata": 100_000}
 _LONGEST_NAME = 200
@@ -49,7 +49,7 @@ def task_id(value: object) -> str:
 
 def task_ids(values: Ids) -> tuple[str, ...]:
     """Distinct ids, in order. One id stands for a list of one, never for its digits."""
-    if isinstance(values, tuple) and not values:
+    if values is None or (isinstance(values, tuple) and not values):
         return ()
     if not isinstance(values, Iterable) or isinstance(values, str | bytes):
         return (task_id(values),)

@@ -10,7 +10,13 @@ import attrs
 from agentkit.tasks import _checks
 from agentkit.tasks._errors import ConflictError, CycleError, TaskError, named
 from agentkit.tasks._rows import Rows, Stored
-from agentkit.tasks._rules import cycle_through, require_right, require_token, transition
+from agentkit.tasks._rules import (
+    cycle_through,
+    require_final,
+    require_right,
+    require_token,
+    transition,
+)
 from agentkit.tasks._task import Claim, Status, Task
 
 _RECORDED = ("subject", "description", "status", "owner", "progress", "metadata")
@@ -62,6 +68,7 @@ def update(rows: Rows, id: str, edit: Edit) -> Task:
             f"Task #{id} is at version {task.version}, not {edit.version}. "
             "Read it again, then repeat the change if it still makes sense."
         )
+    require_final(task, edit.values)
 
     task, edges = _rewire(rows, task, edit.add_blocked_by, edit.remove_blocked_by)
     task = _rewire_dependants(rows, task, edit)

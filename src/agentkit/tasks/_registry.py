@@ -83,7 +83,7 @@ class TaskRegistry:
         """The tasks that match, oldest first. For the next page, give the last id as `after`."""
         wanted = {*Status} if status is None else set(map(_checks.status, as_names(status)))
         owner = _checks.name("owner", owner)
-        start = 0 if after is None else int(_checks.task_id(after))
+        start = 0 if after in (None, 0, "0") else int(_checks.task_id(after))
         most = 2**62 if limit is None else _checks.count("limit", limit)
         found = self._read(lambda rows: rows.find(sorted(wanted), owner, ready, start, most))
         return [stored.task for stored in found]
@@ -221,6 +221,9 @@ class TaskRegistry:
                 "one of its own. Watch from 0, or from cursor()."
             )
         return Watch(self._store, self._look, start)
+
+    def _require_worker(self, name: str) -> None:
+        """Raise if a model may not give work to `name`. Only a team's list has such a rule."""
 
     def _look(self, after: int) -> tuple[builtins.list[Change], float | None]:
         def look(rows: Rows) -> tuple[list[Change], float | None]:

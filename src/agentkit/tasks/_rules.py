@@ -7,7 +7,7 @@
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 
 from agentkit.tasks import _checks
@@ -82,6 +82,13 @@ def require_right(task: Task, claimed: bool, actor: str | None, status: Status |
         raise ConflictError(
             f"Task #{task.id} is assigned to {task.owner}. Take another task, or reassign it first."
         )
+
+
+def require_final(task: Task, values: Mapping[str, object]) -> None:
+    """Refuse to change who completed a task, or how far it came."""
+    for field in ("owner", "progress") if task.status == Status.COMPLETED else ():
+        if field in values and values[field] != getattr(task, field):
+            raise ConflictError(f"Task #{task.id} is already completed, so its {field} is final.")
 
 
 def cycle_through(start: str, blocks: Callable[[str], Iterable[str]]) -> list[str] | None:

@@ -56,6 +56,7 @@ class _Tools:
         subject: str,
         description: str = "",
         blocked_by: tuple[_Id, ...] = (),
+        blocks: tuple[_Id, ...] = (),
         owner: str = "",
         metadata: dict[str, Any] | None = None,
     ) -> ToolResult:
@@ -65,16 +66,20 @@ class _Tools:
             subject: What is to be done, in one line.
             description: All that somebody else needs to know to do it.
             blocked_by: Ids of the tasks that must be completed first.
+            blocks: Ids of the tasks that must wait for this one.
             owner: Keep the task for this agent. Leave it out to let anybody claim it.
             metadata: Any further data.
         """
         tasks = self._choose(context)
 
         def work(rows: Rows) -> ToolResult:
+            if owner:
+                tasks._require_worker(owner)
             task = tasks.create(
                 subject,
                 description,
                 blocked_by=blocked_by,
+                blocks=blocks,
                 owner=owner or None,
                 metadata=metadata,
                 actor=context.caller.id,
@@ -107,7 +112,7 @@ class _Tools:
                 status={"open": _OPEN, "ready": None, "all": None}.get(status, status),
                 ready=status == "ready" or None,
                 owner=owner or None,
-                after=None if after in ("", "0", 0) else after,
+                after=after or None,
                 limit=size + 1,
             )
             lines = [line(task) for task in found[:size]]
@@ -145,6 +150,8 @@ class _Tools:
         owner: str | None = None,
         add_blocked_by: tuple[_Id, ...] = (),
         remove_blocked_by: tuple[_Id, ...] = (),
+        add_blocks: tuple[_Id, ...] = (),
+        remove_blocks: tuple[_Id, ...] = (),
         metadata: dict[str, Any] | None = None,
         version: int | None = None,
     ) -> ToolResult:
@@ -162,12 +169,18 @@ class _Tools:
             owner: The agent to assign it to, or "" for nobody.
             add_blocked_by: Ids of more tasks that must be completed first.
             remove_blocked_by: Ids of tasks that it need not wait for.
+            add_blocks: Ids of more tasks that must wait for this one.
+            remove_blocks: Ids of tasks that need not wait for it.
             metadata: Keys to set. A null value removes its key.
             version: Make the change only if the task is still at this version.
         """
         tasks = self._choose(context)
 
         def work(rows: Rows) -> ToolResult:
+            if owner:
+                tasks._require_worker(owner)
+            elif status == Status.IN_PROGRESS and not context.caller.owner:
+                tasks._require_worker(context.caller.id)
             task = tasks.update(
                 id,
                 status=status,
@@ -177,6 +190,8 @@ class _Tools:
                 owner=... if owner is None else owner or None,
                 add_blocked_by=add_blocked_by,
                 remove_blocked_by=remove_blocked_by,
+                add_blocks=add_blocks,
+                remove_blocks=remove_blocks,
                 metadata=metadata,
                 version=version,
                 actor=context.caller.id,
@@ -196,6 +211,8 @@ class _Tools:
         tasks, me = self._choose(context), context.caller.id
 
         def work(rows: Rows) -> ToolResult:
+            if not context.caller.owner:
+                tasks._require_worker(me)
             claim = tasks.claim(me, lease=None, id=None if id == "" else id)
             if claim is None:
                 text = f"No task is ready for you. The list has {totals(rows.counts())}."

@@ -46,6 +46,8 @@ class MailTools:
             to = to or (answered.sender if answered else None)
             if not to or not content.strip():
                 raise TeamError("Give `to` and `content`, or `reply_to` and `approve`.")
+            if progress is not None and not 0 <= progress <= 1:
+                raise TeamError(f"progress is {progress:g}; give a number from 0 to 1.")
             message = Text(content) if progress is None else StatusUpdate(content, progress)
             sent = team.send(me.name, to, message, reply_to=reply_to or None)
             if not sent:

@@ -61,10 +61,10 @@ class Member:
         require_name("member", self.name)
         for field in ("agent_id",) if self.model is None else ("agent_id", "model"):
             value = getattr(self, field)
-            if not (isinstance(value, str) and 0 < len(value) <= MAX_NAME_CHARS):
+            if not (isinstance(value, str) and value.strip() and len(value) <= MAX_NAME_CHARS):
                 raise TeamError(
                     f"The {field} of {self.name} is {value!r:.80}; "
-                    f"use 1 to {MAX_NAME_CHARS} characters."
+                    f"use 1 to {MAX_NAME_CHARS} characters, not all blank."
                 )
 
 
@@ -122,8 +122,19 @@ def recipients(members: Sequence[Member], sender: str, to: str) -> list[Member]:
             topics = [TOPIC_MARK + topic for member in members for topic in member.subscriptions]
             raise unknown("topic", to, list(dict.fromkeys(topics)))
     else:
-        return [named(members, to)]
+        return [_addressee(members, to)]
     return [member for member in group if member.name != sender]
+
+
+def _addressee(members: Sequence[Member], to: str) -> Member:
+    """By name, or else by agent id, which is how a task shows its owner."""
+    found = [m for m in members if m.name == to] or [m for m in members if m.agent_id == to]
+    if found:
+        return found[0]
+    error = unknown("member", to, [member.name for member in members])
+    if any(to in member.subscriptions for member in members):
+        raise TeamError(f"{error} For the topic, write {TOPIC_MARK}{to}.")
+    raise error
 
 
 def unknown(what: str, name: str, known: Sequence[str]) -> TeamError:

@@ -4,7 +4,7 @@ import json
 
 from agentkit.messages import StatusUpdate, decode, encode
 from agentkit.store._store import Transaction
-from agentkit.teams._member import Member, TeamError, unknown
+from agentkit.teams._member import Member, TeamError, is_name, unknown
 
 
 def names(tx: Transaction) -> list[str]:
@@ -21,12 +21,25 @@ def names_of(tx: Transaction, agent_id: str) -> list[str]:
 def find(tx: Transaction, name: str) -> tuple[str, str, str]:
     """A team's id, its description and its lead's name."""
     sql = "SELECT id, description, lead FROM teams WHERE name = ? AND disbanded_at IS NULL"
-    if (row := tx.one(sql, (name,))) is None:
+    if not is_name(name) or (row := tx.one(sql, (name,))) is None:
         raise unknown("team", name, names(tx))
     return row
 
 
+def would_adopt(tx: Transaction, name: str) -> bool:
+    """Whether a new team of this name would share a task list or mailbox that is no team's."""
+    if tx.one("SELECT 1 FROM teams WHERE name = ?", (name,)):
+        return False
+    return bool(
+        name == "default"
+        or tx.one("SELECT 1 FROM tasks WHERE list = ? LIMIT 1", (name,))
+        or tx.one("SELECT 1 FROM envelopes WHERE mailbox = ? LIMIT 1", (name,))
+    )
+
+
 def create(tx: Transaction, name: str, description: str, lead: Member) -> None:
+    if not isinstance(description, str):
+        raise TeamError(f"The description is {description!r:.80}; give text.")
     earlier = tx.query("SELECT disbanded_at FROM teams WHERE name = ?", (name,))
     if (None,) in earlier:
         raise TeamError(f"There is already a team {name!r}. Use that one, or another name.")

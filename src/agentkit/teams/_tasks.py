@@ -3,8 +3,9 @@
 import builtins
 from typing import Any
 
-from agentkit.tasks import Claim, Task, TaskRegistry
+from agentkit.tasks import Claim, Task, TaskError, TaskRegistry
 from agentkit.teams import _roster
+from agentkit.teams._member import Member, unknown
 
 
 class TeamTasks(TaskRegistry):
@@ -28,11 +29,25 @@ class TeamTasks(TaskRegistry):
     def release_all(self, owner: str, **options: Any) -> builtins.list[Task]:
         return super().release_all(**self._by_agent_id(options | {"owner": owner}))
 
+    def _require_worker(self, name: str) -> None:
+        members = self._members()
+        if not any(name in (member.name, member.agent_id) for member in members):
+            why = unknown("member", name, [member.name for member in members])
+            raise TaskError(f"Only a member of the team can have its tasks. {why}")
+
+    def _pass_to(self, joined: Member) -> None:
+        """Give a new member what was kept for its name before the name stood for anybody."""
+        if all(member.agent_id != joined.name for member in self._members()):
+            for task in super().list(status="pending", owner=joined.name):
+                super().update(task.id, owner=joined.agent_id)
+
+    def _members(self) -> builtins.list[Member]:
+        return self._store._read(lambda tx: _roster.members(tx, self.name))
+
     def _by_agent_id(self, options: dict[str, Any]) -> dict[str, Any]:
         names = {k: v for k in ("owner", "actor") if isinstance(v := options.get(k), str)}
         if not names:
             return options
-        members = self._store._read(lambda tx: _roster.members(tx, self.name))
-        ids = {member.name: member.agent_id for member in members}
+        ids = {member.name: member.agent_id for member in self._members()}
         ids |= {id: id for id in ids.values()}  # One member's id may be another's name.
         return options | {key: ids.get(name, name) for key, name in names.items()}

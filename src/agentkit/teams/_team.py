@@ -23,7 +23,7 @@ from agentkit.messages._undo import despite_cancellation, do_or_undo
 from agentkit.session import ApprovalRequest, Decision
 from agentkit.session._callbacks import call_host
 from agentkit.store import Store
-from agentkit.store._store import Transaction
+from agentkit.store._store import Transaction, require_store
 from agentkit.tasks import TaskRegistry
 from agentkit.teams import _handshakes, _roster
 from agentkit.teams._member import (
@@ -54,10 +54,11 @@ class Team:
     """
 
     def __init__(self, store: Store, name: str, *, types: Iterable[type[Message]] = ()) -> None:
-        self._store = store
+        self._store = require_store(store, "A team")
         self._id, self.description, self._lead = store._read(lambda tx: _roster.find(tx, name))
         self.name = name
-        self.tasks: TaskRegistry = TeamTasks(store, self._id)
+        self._tasks = TeamTasks(store, self._id)
+        self.tasks: TaskRegistry = self._tasks
         self.mailbox = Mailbox(store, self._id, types=types)
 
     def __repr__(self) -> str:
@@ -76,7 +77,8 @@ class Team:
     ) -> Self:
         """Make a team. Raises `TeamError` if one has that name."""
         require_name("team", name)
-        joining, types = [members] if isinstance(members, str) else list(members), list(types)
+        joining = [members] if isinstance(members, str | Member) else list(members)
+        types = list(types)
 
         def make(tx: Transaction) -> None:
             _roster.create(tx, name, description, as_member(lead))
@@ -84,7 +86,7 @@ class Team:
             for member in joining:
                 team.join(member)
 
-        store._write(make)
+        require_store(store, "A team")._write(make)
         return cls(store, name, types=types)
 
     @classmethod
@@ -124,6 +126,7 @@ class Team:
                         f"The agent {other.agent_id!r} is already in the team as {other.name}."
                     )
             _roster.put(tx, self._id, new)
+            self._tasks._pass_to(new)
             return new
 
         return self._store._write(add)
@@ -183,14 +186,20 @@ class Team:
         said = Text(message) if isinstance(message, str) else decode(encode(message))
 
         def deliver(tx: Transaction) -> list[Envelope]:
+            # A repeat is looked for first: the first sending may have ended what allowed it.
+            if first := self.mailbox._sent(sender, to, key):
+                return [first]
             members = self.members()
             member = named(members, sender)
             if reply_to is not None and self.mailbox._get(reply_to) is None:
                 raise TeamError(f"There is no message {reply_to!r:.80} to reply to.")
-            sent = []
-            for each in recipients(members, sender, to):
-                _handshakes.check(self, sender, each.name, said, reply_to)
-                sent.append(self.mailbox.send(sender, each.name, said, reply_to=reply_to, key=key))
+            names = [each.name for each in recipients(members, sender, to)]
+            fresh = [name for name in names if not self.mailbox._sent(sender, name, key)]
+            for name in fresh:
+                _handshakes.check(self, sender, name, said, reply_to)
+            sent = [self.mailbox.send(sender, n, said, reply_to=reply_to, key=key) for n in names]
+            if fresh != names:
+                return sent
             if isinstance(said, StatusUpdate):
                 _roster.set_status(tx, self._id, sender, said)
             elif sent and reply_to and isinstance(said, PlanApprovalResponse | ShutdownResponse):

@@ -100,6 +100,8 @@ class _Tools:
         def prepare(tx: Transaction) -> tuple[Team, list[Member]]:
             id = context.caller.id
             if self._source is self._store and not _roster.names_of(tx, id):
+                if _roster.would_adopt(tx, name):
+                    raise TeamError(f"The name {name!r} is in use. Give the team another.")
                 lead = Member(id if is_name(id) else "lead", agent_id=id)
                 Team.create(self._store, name, lead=lead, description=description)
             team, me = whose(self._source, context)

@@ -15,6 +15,7 @@ from agentkit.cli._output import echo, echo_json, json_option
 from agentkit.cli._store_option import opened, store_option
 from agentkit.tasks import Change, Status, Task, TaskRegistry
 from agentkit.tasks._describe import change_line, details, line, totals
+from agentkit.teams import Team
 
 _STATUS = click.Choice([status.value for status in Status])
 
@@ -35,7 +36,10 @@ def _on_a_list(*, create: bool = False) -> Callable[[Command], Command]:
         @json_option
         @functools.wraps(function)
         def run(location: str | None, name: str, **options: Any) -> None:
-            function(TaskRegistry(opened(location, create=create), name), **options)
+            store = opened(location, create=create)
+            # A team's list knows its members by name.
+            of_teams = {team.tasks.name: team.tasks for team in Team.all(store)}
+            function(of_teams.get(name) or TaskRegistry(store, name), **options)
 
         return run
 

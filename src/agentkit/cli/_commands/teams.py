@@ -64,6 +64,8 @@ def send(
     name: str, to: str, text: str, sender: str | None, location: str | None, as_json: bool
 ) -> None:
     """Send TEXT to a member of TEAM, to '*' or to a '#topic'."""
+    if not text.strip():
+        raise TeamError("The message is blank; give some text.")
     team = Team(opened(location), name)
     sent = team.send(sender or team.lead.name, to, text)
     if not sent:
@@ -91,16 +93,18 @@ def approve(
 ) -> None:
     """Answer the plan ID in the name of TEAM's lead.
 
-    Without ID, show the oldest plan that waits, and ask.
+    Without ID, show the latest plan of the member who has waited longest, and ask.
     """
     team = Team(opened(location), name)
     if id is None:
         if not (plans := team.plans()):
             raise TeamError(f"No plan waits for approval in the team {team.name!r}.")
-        _show(plans[0], err=True)
+        # A member who died while it waited asks again, and nobody waits for its first request.
+        plan = [each for each in plans if each.sender == plans[0].sender][-1]
+        _show(plan, err=True)
         if not click.confirm(f"{'Reject' if reject else 'Approve'} this plan?", err=True):
             raise TeamError("The plan was not answered. To send it back, use --reject.")
-        id = plans[0].id
+        id = plan.id
     answer = team.answer(team.lead.name, id.strip(), not reject, feedback)
     if as_json:
         echo_json(_envelope_json(answer))
