@@ -1,11 +1,26 @@
-"""Replaces files so that a crash leaves the old content or the new, never a mix."""
+"""Where files go, and replacing one so that a crash leaves the old content or the new."""
 
 import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal
+
+StrPath = str | os.PathLike[str]
+
+
+def absolute(path: StrPath) -> Path:
+    """`path` with `~` expanded, and fixed so that a later change of directory does not move it."""
+    return Path(os.path.expanduser(path)).absolute()
+
+
+def user_folder(kind: Literal["cache", "config", "data", "state"], app: str = "agentkit") -> Path:
+    """The user's own folder of that kind, which may not exist yet."""
+    from platformdirs import PlatformDirs
+
+    folder: Path = getattr(PlatformDirs(app, appauthor=False), f"user_{kind}_path")
+    return folder
 
 
 @contextmanager

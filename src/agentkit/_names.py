@@ -39,5 +39,10 @@ def nearest(word: str, candidates: Iterable[str], limit: int = 3) -> list[str]:
     return [candidate for score, candidate in scored[:limit] if score >= 0.6]
 
 
+def did_you_mean(word: str, candidates: Iterable[str]) -> str:
+    """A sentence to append that offers the likeliest of `candidates`, or nothing."""
+    return "".join(f" Did you mean {found!r}?" for found in nearest(word, candidates, 1))
+
+
 def _fold(name: str) -> str:
     return re.sub(r"[-_\s.]", "", name[:_LONGEST_COMPARED]).casefold()

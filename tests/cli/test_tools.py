@@ -64,7 +64,7 @@ def test_every_form_of_file_gives_the_same_tools(search, content):
         ('{"tools": {}}', '"tools" must be a list'),
         ('{"id": 1, "error": {"message": "Method not found"}}', "Method not found"),
         (LINES + '{"name": "forecast"}', "line 4: 'forecast' is defined differently at line 3"),
-        (b'{"name": "a"}\n{"name": "caf\xe9"}', "line 2: not UTF-8"),
+        (b'{"name": "a"}\n{"name": "caf\xe9"}', "line 2: This is not UTF-8"),
         pytest.param("[" * 200_000, "nested too deeply", id="deep"),
     ],
 )

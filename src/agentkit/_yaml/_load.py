@@ -1,11 +1,11 @@
 """From bytes to values."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
+from agentkit._text import NotText, file_text
 from agentkit._yaml._build import Builder
 from agentkit._yaml._node import MAX_BYTES, MAX_ITEMS, Node, YamlError
 
@@ -34,11 +34,9 @@ def decode(data: bytes | str, source: str, first_line: int = 1) -> str:
     if isinstance(data, str):
         return data.removeprefix("\ufeff")
     try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        line = first_line + data.count(b"\n", 0, error.start)
-        problem = f"The text is not valid {error.encoding.upper()}. Save it as UTF-8."
-        raise YamlError(source, line, problem) from None
+        return file_text(data)
+    except NotText as error:
+        raise YamlError(source, first_line + error.line - 1, error.problem) from None
 
 
 def parse_yaml(

@@ -5,6 +5,7 @@ from base64 import b64encode
 from collections.abc import Iterable
 from hashlib import sha256
 
+from agentkit._text import encodable
 from agentkit.tools import ToolResult
 
 _LONGEST_NAME = 64
@@ -39,11 +40,6 @@ def _respell(name: str) -> str:
     return f"{stem}_{sha256(name.encode('utf-8', 'surrogatepass')).hexdigest()[:_HASH_CHARS]}"
 
 
-def legal_text(text: str) -> str:
-    """`text` without surrogates, which UTF-8 cannot carry. Its length stays, as offsets must."""
-    return text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text)
-
-
 def legal_content(result: ToolResult) -> tuple[str, list[tuple[str, str]]]:
     """Text that is never blank, and the media type and base64 of each image that can be sent."""
     lines = [result.text] if result.text.strip() else []
@@ -56,7 +52,7 @@ def legal_content(result: ToolResult) -> tuple[str, list[tuple[str, str]]]:
             lines.append(f"[An image cannot be shown: {media_type[:50]}, {len(image.data)} bytes]")
     if not lines:
         lines = ["(image)" if images else "(only whitespace)" if result.text else "(no output)"]
-    return legal_text("\n".join(lines)), images
+    return encodable("\n".join(lines)), images
 
 
 def marked_content(result: ToolResult) -> tuple[str, list[str]]:

@@ -13,7 +13,7 @@ import anyio
 import attrs
 
 from agentkit._names import nearest
-from agentkit.adapters._legal import legal_text
+from agentkit._text import encodable
 from agentkit.adapters._provider import SEARCH, Offer
 from agentkit.adapters._schema import Json, object_schema
 from agentkit.errors import ApprovalError, DefinitionError
@@ -154,14 +154,14 @@ class Run:
         return [
             {
                 "name": offer.names[tool.name],
-                "description": legal_text(tool.description),
+                "description": encodable(tool.description),
                 "parameters": object_schema(tool.input_schema),
             }
             for tool in offer.shown
         ]
 
     def instructions(self) -> str:
-        return legal_text(self.session.instructions())
+        return encodable(self.session.instructions())
 
     def legal_name(self, name: str) -> str:
         """The name under which the model is offered a tool."""

@@ -10,21 +10,21 @@ from urllib.parse import unquote
 
 import attrs
 
-from agentkit.adapters._legal import legal_text
+from agentkit._text import encodable
 
 Json = dict[str, Any]
 
 DEFINITIONS = ("$defs", "definitions")
 UNIONS = ("anyOf", "oneOf")
 
-_TABLES = {"properties", "patternProperties", "dependentSchemas", *DEFINITIONS}
-_LISTS = {"allOf", "prefixItems", *UNIONS}
-_SINGLES = {
+SCHEMA_TABLES = {"properties", "patternProperties", "dependentSchemas", *DEFINITIONS}
+SCHEMA_LISTS = {"allOf", "prefixItems", *UNIONS}
+SINGLE_SCHEMAS = {
     *("items", "contains", "additionalProperties", "propertyNames"),
     *("unevaluatedItems", "unevaluatedProperties", "not", "if", "then", "else"),
 }
 _COMBINERS = {"$ref", "allOf", *UNIONS}
-_NOT_AT_ROOT = {"enum", "const", "not", "if", "then", "else", *_COMBINERS}
+NOT_AT_ROOT = {"enum", "const", "not", "if", "then", "else", *_COMBINERS}
 _TYPES = ("object", "array", "string", "integer", "number", "boolean", "null")
 _MOST_ROOT_PARTS = 1_000
 
@@ -38,7 +38,7 @@ def object_schema(schema: Mapping[str, Any]) -> Json:
             root |= _Flattener(root).root()
     except RecursionError:
         return {"type": "object", "properties": {}}
-    root = {key: value for key, value in root.items() if key not in _NOT_AT_ROOT}
+    root = {key: value for key, value in root.items() if key not in NOT_AT_ROOT}
     root["type"] = "object"
     if root != source:
         root.pop("$schema", None)
@@ -63,7 +63,7 @@ def resolve(root: Json, ref: object) -> Any:
 def _plain(value: Any) -> Any:
     """Plain JSON, without the surrogates and infinities on which a client's encoder raises."""
     if isinstance(value, str):
-        return legal_text(value)
+        return encodable(value)
     if isinstance(value, Mapping):
         return {_plain(key): _plain(item) for key, item in value.items() if _is_json(item)}
     if isinstance(value, list | tuple):
@@ -98,11 +98,11 @@ class _Mender:
         for key, value in _upgraded(node).items():
             if not _WELL_FORMED.get(key, _anything)(value):
                 continue
-            if key in _TABLES:
+            if key in SCHEMA_TABLES:
                 mended[key] = {name: self._mend(each) for name, each in value.items()}
-            elif key in _LISTS:
+            elif key in SCHEMA_LISTS:
                 mended[key] = [self._mend(each) for each in value]
-            elif key in _SINGLES:
+            elif key in SINGLE_SCHEMAS:
                 mended[key] = self._mend(value)
             elif key != "$ref":
                 mended[key] = value
@@ -151,8 +151,8 @@ _WELL_FORMED: dict[str, Callable[[Any], bool]] = {
     "required": lambda value: isinstance(value, list) and all(isinstance(v, str) for v in value),
     **dict.fromkeys(("title", "description", "pattern"), lambda value: isinstance(value, str)),
     **dict.fromkeys(("enum", "examples"), lambda value: isinstance(value, list)),
-    **dict.fromkeys(_TABLES, lambda value: isinstance(value, dict)),
-    **dict.fromkeys(_LISTS, lambda value: isinstance(value, list) and bool(value)),
+    **dict.fromkeys(SCHEMA_TABLES, lambda value: isinstance(value, dict)),
+    **dict.fromkeys(SCHEMA_LISTS, lambda value: isinstance(value, list) and bool(value)),
 }
 
 

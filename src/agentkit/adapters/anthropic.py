@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
-from agentkit.adapters._legal import legal_content, legal_text
+from agentkit._text import encodable
+from agentkit.adapters._legal import legal_content
 from agentkit.adapters._provider import SEARCH, HasTools, Offer, field, latest, parts, to_calls
 from agentkit.adapters._schema import Json, object_schema
 from agentkit.tools import Tool, ToolCall, ToolResult
@@ -65,7 +66,7 @@ def _uses(reply: object) -> list[Any]:
 def _definition(tool: Tool, offer: Offer) -> Json:
     return {
         "name": offer.names[tool.name],
-        "description": legal_text(tool.description),
+        "description": encodable(tool.description),
         "input_schema": object_schema(tool.input_schema),
     }
 

@@ -11,6 +11,7 @@ from typing import Annotated, Any, NotRequired
 from anyio.from_thread import start_blocking_portal
 
 from agentkit._extras import needs_extra
+from agentkit._versions import too_new
 from agentkit.adapters import _langchain_messages as messages
 from agentkit.adapters._langchain_run import GraphRun, PerInvocation, blocking
 from agentkit.adapters._provider import Offer
@@ -170,7 +171,7 @@ def _routed(run: Run, request: ToolCallRequest) -> Iterator[ToolCallRequest]:
     name, call_id = request.tool_call["name"], request.tool_call["id"] or ""
     stored = request.state.get("agentkit_decisions") or {"version": 1, "calls": {}}
     if stored["version"] != 1:
-        raise StateError("A newer agentkit wrote this graph's decisions. Upgrade agentkit.")
+        raise StateError(too_new("The graph's record of decisions", stored["version"], 1))
     decided = stored["calls"].get(call_id)
     decision = None if decided is None else Decision(**decided)
     with request.state["agentkit_run"].gathering(run, request) as gathering:

@@ -5,9 +5,9 @@ import traceback
 from typing import Any
 
 from agentkit._extras import needs_extra
-from agentkit.adapters._legal import legal_text
+from agentkit._text import clip, encodable
 from agentkit.tools import ErrorKind, Extension, Proceed, ToolCall, ToolResult
-from agentkit.tools._arguments import InvalidArguments, clip, parse_arguments
+from agentkit.tools._arguments import InvalidArguments, parse_arguments
 
 with needs_extra("otel"):
     from opentelemetry import trace
@@ -87,7 +87,7 @@ class Telemetry(Extension):
 
 
 def _text(text: str, limit: int = _CONTENT_CHARS) -> str:
-    return legal_text(clip(text, limit))
+    return encodable(clip(text, limit))
 
 
 def _json(arguments: Any) -> str:

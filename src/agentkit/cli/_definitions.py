@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import IO, Any, NoReturn
 
+from agentkit._text import NotText, file_text
 from agentkit.errors import DefinitionError, ToolError
 from agentkit.tools import Tool, build_tool
 
@@ -53,12 +54,9 @@ def _text(file: IO[bytes]) -> str:
     if len(data) > MAX_FILE_BYTES:
         raise DefinitionError(f"larger than the limit of {MAX_FILE_BYTES // 2**20} MiB.")
     try:
-        text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise DefinitionError(
-            f"line {line}: not {error.encoding.upper()} text. Save the file as UTF-8."
-        ) from error
+        text = io.StringIO(file_text(data), newline=None).read()
+    except NotText as error:
+        raise DefinitionError(str(error)) from None
     if not text.strip():
         raise DefinitionError("empty. Give JSON Lines, a JSON list or a tools/list reply.")
     return text

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
+from agentkit._names import did_you_mean
 from agentkit.config import _permissions
 from agentkit.config._entry import REMOVE, Entry
-from agentkit.config._keys import Key, Route, as_route, dotted, is_under, suggest
+from agentkit.config._keys import Key, Route, as_route, dotted, is_under
 from agentkit.config._report import ConfigError, Diagnostic, Explanation
 from agentkit.tools import Permissions
 
@@ -92,7 +93,7 @@ class Config:
             if noted and (is_under(route, noted) or is_under(noted, route)):
                 return ConfigError(f"{dotted(route)} is not set. {note}")
         keys = [dotted(found) for found, _ in self._tree.walk() if len(found) == len(route)]
-        return ConfigError(f"{dotted(route)} is not set.{suggest(dotted(route), keys)}")
+        return ConfigError(f"{dotted(route)} is not set.{did_you_mean(dotted(route), keys)}")
 
     def __repr__(self) -> str:
         return f"<Config of {', '.join(layer.layer for layer in self._layers) or 'no layers'}>"

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from agentkit._files import replace_file
+from agentkit._files import replace_file, user_folder
 from agentkit._yaml import MAX_DEPTH, YamlError, parse_yaml
 from agentkit.config._config import Config
 from agentkit.config._disk import Disk
@@ -17,7 +17,6 @@ from agentkit.config._entry import REMOVE, from_data
 from agentkit.config._keys import Key, Route, as_route, dotted
 from agentkit.config._load import Loader
 from agentkit.config._permissions import require_valid
-from agentkit.config._places import state_folder
 from agentkit.config._read import INCLUDE_LIKE, ITEM_REMOVED, is_json, parse
 from agentkit.config._report import ConfigError
 from agentkit.config._splice import with_key
@@ -150,7 +149,7 @@ def _locked(file: Path) -> Iterator[None]:
     """Keep two writers from losing each other's key. The lock stays out of the project."""
     from filelock import FileLock
 
-    folder = state_folder() / "locks"
+    folder = user_folder("state") / "locks"
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     name = hashlib.sha256(os.fsencode(os.path.realpath(file))).hexdigest()[:32]
     with FileLock(folder / name, timeout=_LOCK_SECONDS):

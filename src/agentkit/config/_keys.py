@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 
-from agentkit._names import nearest
 from agentkit.config._report import ConfigError
 
 Key = str | Sequence[str | int]
@@ -54,8 +53,3 @@ def overlaps(route: Route, pattern: Route) -> bool:
 def matches(route: Route, patterns: Iterable[Route]) -> bool:
     """Whether `route` is exactly one of `patterns`."""
     return any(len(route) == len(pattern) and overlaps(route, pattern) for pattern in patterns)
-
-
-def suggest(name: str, names: Iterable[str]) -> str:
-    """A sentence to append that offers the likeliest of `names`, or nothing."""
-    return "".join(f" Did you mean {found!r}?" for found in nearest(name, names, 1))

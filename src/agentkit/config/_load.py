@@ -10,6 +10,7 @@ from typing import Any
 
 import attrs
 
+from agentkit._files import StrPath, absolute, user_folder
 from agentkit.config._config import Config
 from agentkit.config._disk import Disk
 from agentkit.config._entry import Entry
@@ -17,21 +18,12 @@ from agentkit.config._keys import ALL_SERVER_TABLES, RESERVED, Key, Route, as_ro
 from agentkit.config._merge import layer_tree, merge_trees
 from agentkit.config._overlay import Rules
 from agentkit.config._permissions import require_valid
-from agentkit.config._places import (
-    FILE_LAYERS,
-    PROJECT_FILES,
-    Places,
-    absolute,
-    locate,
-    state_folder,
-)
+from agentkit.config._places import FILE_LAYERS, PROJECT_FILES, Places, locate
 from agentkit.config._project import ProjectLayer
 from agentkit.config._read import Reader
 from agentkit.config._report import ConfigError
 from agentkit.config._trust import TrustStore
 from agentkit.config._variables import Variables
-
-StrPath = str | os.PathLike[str]
 
 
 def load_config(
@@ -189,7 +181,7 @@ class Loader:
                 # The host vouches for the folder of a path that it gave. A project's own
                 # folder may be a link to anywhere, and is not followed.
                 folder = disk.resolve(file.parent) if name in self.paths else file.parent
-                store = TrustStore(self.trust or state_folder() / "trust", places.root, file)
+                store = TrustStore(self.trust or user_folder("state") / "trust", places.root, file)
                 remedy = (
                     f"To allow it, run: agentkit config trust --app {shlex.quote(self.app or '')}"
                 )

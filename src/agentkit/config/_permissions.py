@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from agentkit._names import did_you_mean
 from agentkit.config._entry import REMOVE, Entry
-from agentkit.config._keys import DENY, Route, dotted, suggest
+from agentkit.config._keys import DENY, Route, dotted
 from agentkit.config._overlay import as_list, is_text, unique
 from agentkit.config._report import Diagnostic
 from agentkit.tools import Permissions
@@ -77,7 +78,7 @@ def unknown_keys(layer: Entry) -> Iterator[tuple[Route, Entry, str]]:
         for name, entry in section.value.items():
             if name not in _NAMES:
                 route = (*_KEY, name)
-                yield route, entry, f"{dotted(route)} is no permission.{suggest(name, _NAMES)}"
+                yield route, entry, f"{dotted(route)} is no permission.{did_you_mean(name, _NAMES)}"
 
 
 def require_valid(tree: Entry) -> None:

@@ -1,12 +1,12 @@
 """Where an app's files are."""
 
-import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 
 import attrs
 
+from agentkit._files import user_folder
 from agentkit.config._disk import Disk
 from agentkit.config._report import Diagnostic
 
@@ -29,11 +29,9 @@ def locate(app: str | None, start: Path, paths: Mapping[str, Path | None], disk:
     found: dict[str, Path] = {}
     ignored: list[tuple[str, Path]] = []
     if app is not None:
-        import platformdirs
-
         home = disk.resolve(Path.home())
         if "user" not in paths:
-            folders = platformdirs.user_config_path(app, appauthor=False), home / f".{app}"
+            folders = user_folder("config", app), home / f".{app}"
             users = [folder / "config.yaml" for folder in folders]
             found["user"], *others = [file for file in users if disk.exists(file)] or users[:1]
             ignored += [("user", file) for file in others]
@@ -61,18 +59,6 @@ def policy_file(app: str) -> Path:
         return platformdirs.site_config_path(app, appauthor=False) / "policy.yaml"
     folder = "/Library/Application Support" if sys.platform == "darwin" else "/etc"
     return Path(folder, app, "policy.yaml")
-
-
-def state_folder() -> Path:
-    """The user's own folder for trust records and locks."""
-    import platformdirs
-
-    return platformdirs.user_state_path("agentkit", appauthor=False)
-
-
-def absolute(path: str | os.PathLike[str]) -> Path:
-    """`path` as it stands now, so that a later change of directory does not move it."""
-    return Path(os.path.expanduser(path)).absolute()
 
 
 def _project_root(app: str, start: Path, home: Path, disk: Disk) -> Path:

@@ -11,8 +11,9 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
+from agentkit._names import did_you_mean
 from agentkit.config._entry import Entry
-from agentkit.config._keys import RESERVED, Route, dotted, suggest
+from agentkit.config._keys import RESERVED, Route, dotted
 from agentkit.config._permissions import unknown_keys
 from agentkit.config._report import ConfigError, Diagnostic
 
@@ -105,7 +106,7 @@ def _unknown(
             yield from _unknown(child, fitting, root, here)
         elif names:
             known = names if route else [*names, *RESERVED]
-            yield here, child, f"{dotted(here)} is not a known key.{suggest(name, known)}"
+            yield here, child, f"{dotted(here)} is not a known key.{did_you_mean(name, known)}"
 
 
 def _schemas_of(name: str, part: Schema) -> list[Any]:

@@ -13,6 +13,7 @@ from pathlib import Path
 import attrs
 
 from agentkit._files import replace_file
+from agentkit._versions import too_new
 from agentkit._yaml import MAX_BYTES
 from agentkit.config._disk import Disk
 from agentkit.config._entry import REMOVE, Entry
@@ -75,7 +76,8 @@ class TrustStore:
         try:
             stored = json.loads(data)
             if stored["version"] > VERSION:
-                raise ConfigError("A newer agentkit wrote this trust record. Upgrade.", self.path)
+                problem = too_new("The trust record", stored["version"], VERSION)
+                raise ConfigError(problem, self.path)
             for key in stored["keys"]:
                 as_route(key + "")
             return Record(dict(stored["keys"]), frozenset((a, b) for a, b in stored["files"]))

@@ -135,6 +135,8 @@ class ConfigPermissions(Extension):
     async def _follow(self, changes: AsyncIterator[ConfigChange]) -> None:
         async for change in changes:
             if change.error:
-                logging.getLogger("agentkit").warning("The permissions stay. %s", change.error)
+                logging.getLogger("agentkit.config").warning(
+                    "The permissions stay. %s", change.error
+                )
             else:
                 self.update(change.config)

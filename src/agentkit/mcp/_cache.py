@@ -6,7 +6,7 @@ import os
 import zlib
 from pathlib import Path
 
-from agentkit._files import replace_file
+from agentkit._files import absolute, replace_file, user_folder
 from agentkit.mcp._definitions import Definition, logger
 from agentkit.mcp._spec import Address
 
@@ -18,11 +18,8 @@ class Cache:
     """Files are named by a hash of the address, and are replaced whole, so they need no lock."""
 
     def __init__(self, root: str | os.PathLike[str] | None) -> None:
-        if root is None:
-            import platformdirs
-
-            root = platformdirs.user_cache_path("agentkit", appauthor=False) / "mcp"
-        self._folder = Path(root) / f"v{_VERSION}"
+        root = user_folder("cache") / "mcp" if root is None else absolute(root)
+        self._folder = root / f"v{_VERSION}"
 
     def read(self, address: Address) -> list[Definition] | None:
         """The tools that the server had when it was last reached, if they are stored and whole."""

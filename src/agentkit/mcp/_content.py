@@ -9,6 +9,7 @@ from typing import Any
 from mcp import types
 from pydantic import TypeAdapter
 
+from agentkit._text import encodable
 from agentkit.mcp._definitions import compact
 from agentkit.tools import ErrorKind, Image, ToolResult
 
@@ -81,7 +82,7 @@ def _binary(encoded: str, media_type: str, what: str) -> str | Image:
 
 def to_mcp(result: ToolResult) -> types.CallToolResult:
     """The answer for a client."""
-    text = result.text.encode(errors="replace").decode()
+    text = encodable(result.text)
     content: list[types.ContentBlock] = [
         types.ImageContent(data=b64encode(image.data).decode(), mime_type=image.media_type)
         for image in result.images

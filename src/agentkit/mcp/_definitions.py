@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from agentkit._text import encodable
+
 Definition = dict[str, Any]
 
 MAX_SCHEMA_DEPTH = 100
@@ -69,7 +71,7 @@ def object_schema(given: object) -> dict[str, Any]:
 
 def _plain(value: object, depth: int) -> Any:
     if isinstance(value, str):
-        return value if value.isascii() else value.encode(errors="replace").decode()
+        return encodable(value)
     if value is None or isinstance(value, int):
         return value
     if depth > MAX_SCHEMA_DEPTH:

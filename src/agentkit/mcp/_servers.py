@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import anyio
 
-from agentkit._names import nearest
+from agentkit._names import did_you_mean
 from agentkit.catalog import Catalog
 from agentkit.config import Config, watch_config
 from agentkit.config._variables import Variables
@@ -159,7 +159,7 @@ class McpServers:
 
     def _server(self, name: str) -> Server:
         if name not in self._servers:
-            hint = "".join(f" Did you mean {each!r}?" for each in nearest(name, self._servers, 1))
+            hint = did_you_mean(name, self._servers)
             raise McpError(f"No MCP server named {name!r} is enabled.{hint}")
         return self._servers[name]
 

@@ -5,7 +5,6 @@ import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any, Self
 
 import anyio
@@ -13,7 +12,8 @@ import anyio.from_thread
 import anyio.lowlevel
 from anyio.abc import TaskGroup
 
-from agentkit._names import nearest
+from agentkit._files import absolute, user_folder
+from agentkit._names import did_you_mean
 from agentkit._threads import in_thread
 from agentkit.catalog import Catalog
 from agentkit.config import Config, ConfigError, Layer, merge, watch_config
@@ -74,14 +74,12 @@ class PluginHost:
                 raise PluginError(f"{name} is {seconds!r}; use a positive number of seconds.")
         config = _as_config(config)
         if data_dir is None:
-            from platformdirs import user_data_path
-
             app = config._loaded.loader.app if config._loaded else None
-            data_dir = user_data_path(app or "agentkit", appauthor=False) / "plugins"
+            data_dir = user_folder("data", app or "agentkit") / "plugins"
         self._stage = Stage(
             catalog,
             config,
-            Path(data_dir).expanduser().absolute(),
+            absolute(data_dir),
             start_timeout,
             stop_timeout,
             self._place_gate,
@@ -284,9 +282,10 @@ class PluginHost:
 
 
 def _missing(id: str, known: Iterable[str], strays: list[Source]) -> str:
-    hints = [f"Did you mean {each!r}?" for each in nearest(id, known, 1)]
-    hints += [f"It may be this one: {each.problem}" for each in strays[:1]]
-    return " ".join(["It was not found. Install it, or add its folder to plugins.paths.", *hints])
+    hint = did_you_mean(id, known)
+    if strays:
+        hint += f" It may be this one: {strays[0].problem}"
+    return f"It was not found. Install it, or add its folder to plugins.paths.{hint}"
 
 
 def _as_config(config: Config | Mapping[str, Any] | None) -> Config:

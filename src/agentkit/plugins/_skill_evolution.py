@@ -8,6 +8,7 @@ import anyio
 import anyio.to_thread
 
 from agentkit._files import replace_file
+from agentkit._versions import too_new
 from agentkit.errors import AgentKitError
 from agentkit.plugins._api import PluginApi
 from agentkit.plugins._entries import folders_at, settings_route
@@ -99,7 +100,7 @@ def _read_reported(path: Path) -> set[tuple[str, ...]]:
     try:
         stored = json.loads(path.read_bytes())
         if stored["version"] > _VERSION:
-            raise PluginError(f"{path} has version {stored['version']}. Upgrade agentkit.")
+            raise PluginError(too_new(path, stored["version"], _VERSION))
         return {tuple(map(str, key)) for key in stored["patterns"]}
     except (FileNotFoundError, ValueError, LookupError, TypeError):
         return set()  # at worst, a pattern is reported twice

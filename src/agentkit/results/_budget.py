@@ -43,7 +43,9 @@ def fit(result: ToolResult, limit: int, store: ResultStore, session_id: str) -> 
     except Exception:
         import logging
 
-        logging.getLogger("agentkit").warning("A cut result could not be stored.", exc_info=True)
+        logging.getLogger("agentkit.results").warning(
+            "A cut result could not be stored.", exc_info=True
+        )
         return result.replace(text=cut(result.text, limit, _UNSTORED_NOTICES), result_id=None)
     call = f'read_result(id="{result_id}", offset={{offset}})'
     notices = (

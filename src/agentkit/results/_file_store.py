@@ -16,7 +16,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
-from agentkit._files import replacing
+from agentkit._files import absolute, replacing, user_folder
 from agentkit.errors import AgentKitError, DefinitionError
 
 _MAGIC = b"agentkit result 1\n"
@@ -51,7 +51,7 @@ class FileResultStore:
         for name, value in (("max_age", max_age), ("max_bytes", max_bytes)):
             if not value > 0:
                 raise DefinitionError(f"{name} is {value!r}; use a positive number.")
-        self._given = None if path is None else Path(path).expanduser().absolute()
+        self._given = None if path is None else absolute(path)
         self._max_age = max_age
         self._max_bytes = max_bytes
         self._lock = threading.Lock()
@@ -61,11 +61,7 @@ class FileResultStore:
     @cached_property
     def path(self) -> Path:
         """The folder, which may not exist yet."""
-        if self._given is not None:
-            return self._given
-        import platformdirs
-
-        return platformdirs.user_cache_path("agentkit", appauthor=False) / "results"
+        return self._given or user_folder("cache") / "results"
 
     def write(self, session_id: str, result_id: str, text: str) -> None:
         """Keep `text` under the two ids. Readers see all of it or none."""

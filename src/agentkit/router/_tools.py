@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Annotated, Any
 
+from agentkit._text import encodable
 from agentkit.errors import ToolError
 from agentkit.messages import MessageError, decode
 from agentkit.router._client import Client
@@ -83,7 +84,7 @@ def tools_for(client: Callable[[], Client]) -> list[Tool[..., Any]]:
         more = [line.take() for _ in range(min(limit - 1, len(line.inbox.items)))]
         shown = [_show(client(), delivery) for delivery in (first, *more)]
         # JSON can spell half a surrogate pair, which no provider would take from the host.
-        return list(json.loads(json.dumps(shown, ensure_ascii=False).encode("utf-8", "replace")))
+        return list(json.loads(encodable(json.dumps(shown, ensure_ascii=False))))
 
     return [router_peers, router_send, router_receive]
 

@@ -4,11 +4,12 @@ import os
 import struct
 import threading
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agentkit._extras import needs_extra
+from agentkit._files import absolute, user_folder
 from agentkit._names import as_names
+from agentkit._text import encodable
 
 if TYPE_CHECKING:
     from agentkit.search._cache import VectorCache
@@ -34,7 +35,7 @@ class LocalEmbedder:
         cache_dir: str | os.PathLike[str] | None = None,
     ) -> None:
         self._source = model
-        self._cache_dir = cache_dir
+        self._cache_dir = absolute(cache_dir) if cache_dir else None
         self._lock = threading.Lock()
         self._loaded: tuple[Model, VectorCache] | None = None
 
@@ -49,7 +50,7 @@ class LocalEmbedder:
             model, cache = self._loaded = self._loaded or self._load()
         vectors = []
         for text in as_names(texts):
-            text = text.encode(errors="replace").decode()  # the tokenizer refuses lone surrogates
+            text = encodable(text)  # the tokenizer refuses lone surrogates
             vector = cache.get(text)
             if vector is None:
                 vector = model.embed(text)
@@ -58,13 +59,11 @@ class LocalEmbedder:
         return vectors
 
     def _load(self) -> "tuple[Model, VectorCache]":
-        import platformdirs
-
         with needs_extra("semantic"):
             from agentkit.search._model import Model
 
         from agentkit.search._cache import VectorCache
 
         model = Model(self._source)
-        root = self._cache_dir or platformdirs.user_cache_path("agentkit") / "vectors"
-        return model, VectorCache(Path(root).expanduser(), model.fingerprint)
+        root = self._cache_dir or user_folder("cache") / "vectors"
+        return model, VectorCache(root, model.fingerprint)

@@ -156,7 +156,7 @@ def _context(flight: Flight, tool: Tool) -> ToolContext:
             except Exception:
                 import logging
 
-                logging.getLogger("agentkit").exception("on_progress failed")
+                logging.getLogger("agentkit.session").exception("on_progress failed")
 
         if threading.get_ident() == loop_thread:
             deliver()

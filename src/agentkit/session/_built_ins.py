@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 
+from agentkit._text import clip
 from agentkit.results._read import read_result as read_stored
 from agentkit.tools import Tool, ToolContext, ToolResult, build_tool
 from agentkit.tools._tool import DEFAULT_RESULT_CHARS
@@ -22,7 +23,7 @@ def tool_search(query: str, context: ToolContext) -> ToolResult:
     tools = context.session._view.search(query)
     if not tools:
         return ToolResult("No tool matches. Try other words for the task.", value=[])
-    lines = [f"- {tool.name}: {_clip(tool.description, _SUMMARY_CHARS)}" for tool in tools]
+    lines = [f"- {tool.name}: {_one_line(tool.description, _SUMMARY_CHARS)}" for tool in tools]
     text = "\n".join(["You can now call these tools:", *lines])
     return ToolResult(text, value=[tool.name for tool in tools])
 
@@ -59,11 +60,11 @@ def built_in(name: str) -> Tool:
 
 def overview(deferred: Sequence[Tool]) -> str:
     """What can be found: the names if they are few, or else the groups that they fall into."""
-    listed = ", ".join(_clip(tool.name, 100) for tool in deferred)
+    listed = ", ".join(_one_line(tool.name, 100) for tool in deferred)
     lead = "They are"
     if len(listed) > _OVERVIEW_CHARS:
         groups = Counter(map(_group, deferred)).most_common()
-        listed = ", ".join(f"{_clip(group, 60)} ({count})" for group, count in groups)
+        listed = ", ".join(f"{_one_line(group, 60)} ({count})" for group, count in groups)
         lead = "They include"
         if len(listed) > _OVERVIEW_CHARS:
             listed = listed[:_OVERVIEW_CHARS].rpartition(", ")[0] + ", and more"
@@ -79,6 +80,5 @@ def _group(tool: Tool) -> str:
     return server if separator else tool.source or re.split(r"[_.\-/]", tool.name)[0]
 
 
-def _clip(text: str, limit: int) -> str:
-    text = " ".join(text[: limit * 4].split())
-    return text if len(text) <= limit else text[: limit - 1] + "…"
+def _one_line(text: str, limit: int) -> str:
+    return clip(" ".join(text[: limit * 4].split()), limit)

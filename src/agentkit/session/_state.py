@@ -6,6 +6,7 @@ from typing import Any
 
 import attrs
 
+from agentkit._versions import too_new
 from agentkit.errors import StateError
 from agentkit.session._approvals import Parked
 
@@ -42,10 +43,7 @@ def load(saved: Mapping[str, Any]) -> State:
     if not isinstance(saved, Mapping) or type(saved.get("version")) is not int:
         raise StateError("This is not a session's state. Pass the mapping from session.state().")
     if saved["version"] > VERSION:
-        raise StateError(
-            f"The session's state has version {saved['version']}, and this agentkit reads up to "
-            f"{VERSION}. Upgrade agentkit."
-        )
+        raise StateError(too_new("The session's state", saved["version"], VERSION))
     try:
         return msgspec.convert(copy.deepcopy(dict(saved)), State)
     except msgspec.ValidationError as error:

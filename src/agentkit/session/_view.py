@@ -139,7 +139,9 @@ class View:
         except Exception:
             import logging
 
-            logging.getLogger("agentkit").exception("hides() failed, so %s is hidden", tool.name)
+            logging.getLogger("agentkit.session").exception(
+                "hides() failed, so %s is hidden", tool.name
+            )
             return False
         return True
 

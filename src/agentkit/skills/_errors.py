@@ -1,5 +1,6 @@
 """What can go wrong with a skill, a patch or a package."""
 
+from agentkit._versions import too_new
 from agentkit.errors import AgentKitError
 
 
@@ -22,4 +23,4 @@ class PackageError(SkillError):
 def require_version(found: object, source: object, error: type[SkillError] = SkillError) -> None:
     """Refuse a newer format. OpenClaw's files have no version, and are the first."""
     if type(found) is int and found > 1:
-        raise error(f"{source} has version {found}, and this agentkit reads 1. Upgrade agentkit.")
+        raise error(too_new(source, found, 1))

@@ -8,10 +8,11 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from agentkit._files import StrPath
 from agentkit.errors import ToolError
 from agentkit.skills._analysis import Analysis
 from agentkit.skills._errors import SkillError
-from agentkit.skills._folder import Folder, StrPath
+from agentkit.skills._folder import Folder
 from agentkit.skills._manager import PatchManager
 from agentkit.skills._recording import Recording
 from agentkit.skills._review import analyze_skill

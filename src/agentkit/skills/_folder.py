@@ -7,9 +7,7 @@ from typing import Self
 
 import attrs
 
-from agentkit._files import replace_file
-
-StrPath = str | os.PathLike[str]
+from agentkit._files import StrPath, replace_file
 
 SKILL_FILE = "SKILL.md"
 EVOLUTION = ".evolution"

@@ -5,8 +5,9 @@ import shutil
 import sys
 from pathlib import Path
 
+from agentkit._files import StrPath, user_folder
 from agentkit.skills._errors import PackageError
-from agentkit.skills._folder import EVOLUTION, LOG_STEM, SKILL_FILE, Folder, StrPath, absolute
+from agentkit.skills._folder import EVOLUTION, LOG_STEM, SKILL_FILE, Folder, absolute
 from agentkit.skills._package import MAX_BYTES, is_left_out, unpack
 
 _AT_FDCWD = -100
@@ -22,7 +23,6 @@ def install(package: bytes | StrPath, skills_dir: StrPath, *, overwrite: bool = 
     Raises:
         PackageError: A hash, path, link or size is wrong, or the skill is there already.
     """
-    import platformdirs
     from filelock import FileLock
 
     if isinstance(package, str | os.PathLike):
@@ -32,7 +32,8 @@ def install(package: bytes | StrPath, skills_dir: StrPath, *, overwrite: bool = 
     root = absolute(skills_dir)
     target, draft, former = root / name, root / f".{name}.new", root / f".{name}.old"
     root.mkdir(parents=True, exist_ok=True)
-    locks = platformdirs.user_cache_path("agentkit", ensure_exists=True)
+    locks = user_folder("cache")
+    locks.mkdir(parents=True, exist_ok=True)
     with FileLock(locks / "skill-install.lock"):
         _settle(target, draft, former)
         if os.path.lexists(target):

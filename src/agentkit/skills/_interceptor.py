@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from agentkit.skills._folder import Folder, StrPath
+from agentkit._files import StrPath
+from agentkit.skills._folder import Folder
 from agentkit.skills._recording import Recording
 from agentkit.skills._run import Outcome
 from agentkit.skills._writer import Writer

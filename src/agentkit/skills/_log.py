@@ -9,9 +9,10 @@ from typing import Any, BinaryIO, overload
 
 import attrs
 
+from agentkit._files import StrPath
 from agentkit.skills._config import LocalConfig, read_config
 from agentkit.skills._errors import SkillError, require_version
-from agentkit.skills._folder import Folder, StrPath
+from agentkit.skills._folder import Folder
 from agentkit.skills._redact import Redactor
 from agentkit.skills._run import Run, as_text, run_from
 from agentkit.skills._text import json_records

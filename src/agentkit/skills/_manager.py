@@ -8,12 +8,12 @@ from pathlib import Path
 
 import attrs
 
-from agentkit._files import replace_file
+from agentkit._files import StrPath, replace_file
 from agentkit.skills import _ledger, _notes
 from agentkit.skills._analysis import Pattern
 from agentkit.skills._diff import Diff, make_diff
 from agentkit.skills._errors import PatchConflictError, PatchError
-from agentkit.skills._folder import EVOLUTION, Folder, StrPath
+from agentkit.skills._folder import EVOLUTION, Folder
 from agentkit.skills._ledger import Manifest
 from agentkit.skills._merge import merge
 from agentkit.skills._patch import Patch, dump_patch, read_patch

@@ -12,8 +12,9 @@ from collections.abc import Collection, Iterator
 from fnmatch import fnmatch
 from pathlib import Path
 
+from agentkit._files import StrPath
 from agentkit.skills._errors import PackageError, require_version
-from agentkit.skills._folder import EVOLUTION, LOG_STEM, SKILL_FILE, Folder, StrPath
+from agentkit.skills._folder import EVOLUTION, LOG_STEM, SKILL_FILE, Folder
 
 MAX_BYTES = 50 * 2**20
 _MAX_FILES = 2_000

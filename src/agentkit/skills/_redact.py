@@ -9,6 +9,7 @@ from typing import Any
 
 import attrs
 
+from agentkit._text import encodable
 from agentkit.skills._secrets import fold, is_card, is_key, is_secret_name, mentions_secret, scrub
 
 _MAX_ITEMS = 300
@@ -133,7 +134,7 @@ class Redactor:
         return self._scrubbed(text) if inner is None else inner
 
     def _scrubbed(self, text: str) -> str:
-        text = text.encode(errors="replace").decode()
+        text = encodable(text)
         return scrub(text, self._hide, self._is_secret) if self._enabled and len(text) > 4 else text
 
     def _inner_json(self, text: str, depth: int) -> str | None:

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 
+from agentkit._files import StrPath
 from agentkit.skills._analysis import Analysis, PatternWriter, analyze
 from agentkit.skills._config import read_config
 from agentkit.skills._findings import Detector
-from agentkit.skills._folder import Folder, StrPath
+from agentkit.skills._folder import Folder
 from agentkit.skills._log import read_log
 from agentkit.skills._manager import PatchManager
 

@@ -2,9 +2,10 @@
 
 import logging
 
+from agentkit._files import StrPath
 from agentkit._names import nearest
 from agentkit.skills._errors import SkillError
-from agentkit.skills._folder import SKILL_FILE, Folder, StrPath, absolute
+from agentkit.skills._folder import SKILL_FILE, Folder, absolute
 from agentkit.skills._skill import Skill, read_skill
 
 

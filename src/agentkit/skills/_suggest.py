@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import attrs
 
+from agentkit._text import clip
 from agentkit.skills._findings import Finding, changed_arguments
 
 _NAME_CHARS = 64
@@ -35,7 +36,7 @@ def flat(text: str, limit: int) -> str:
     words = " ".join(text[: limit * 4].split())
     text = "".join(each for each in words if unicodedata.category(each)[0] != "C")
     text = text.replace("<!--", "<! --").replace("-->", "-- >")
-    return text if len(text) <= limit else text[: limit - 1] + "…"
+    return clip(text, limit)
 
 
 def quote(text: str, limit: int = _NAME_CHARS) -> str:

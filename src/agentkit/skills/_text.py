@@ -7,16 +7,16 @@ from typing import Any, Self
 
 import attrs
 
+from agentkit._text import NotText, file_text
 from agentkit.skills._errors import SkillError
 
 
 def decode(data: bytes, source: object) -> str:
     """The text of a file in UTF-8, or in UTF-16 or UTF-32. A byte-order mark is dropped."""
     try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise SkillError(f"{source}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
+        return file_text(data)
+    except NotText as error:
+        raise SkillError(f"{source}, {error}") from None
 
 
 def unify(text: str) -> str:

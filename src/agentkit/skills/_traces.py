@@ -10,9 +10,10 @@ from typing import Any
 
 import attrs
 
+from agentkit._files import StrPath
 from agentkit.skills._config import read_config
 from agentkit.skills._errors import SkillError
-from agentkit.skills._folder import Folder, StrPath
+from agentkit.skills._folder import Folder
 from agentkit.skills._log import append, newest_first
 from agentkit.skills._recording import parsed
 from agentkit.skills._run import Run, as_text, moment, now, run_from

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from agentkit._names import nearest
+from agentkit._names import did_you_mean
 from agentkit.errors import DefinitionError, ToolError
 
 _USED_UP = object()
@@ -14,7 +14,7 @@ def require_known(answers: Mapping[str, object], names: Iterable[str]) -> None:
     names = list(names)
     for name in answers:
         if name not in names:
-            hint = "".join(f" Did you mean {each!r}?" for each in nearest(name, names, 1))
+            hint = did_you_mean(name, names)
             raise DefinitionError(f"There is an answer for {name!r}, but no such tool.{hint}")
 
 

@@ -10,7 +10,13 @@ from typing import Any, Literal
 import attrs
 
 from agentkit.adapters._legal import legal_names
-from agentkit.adapters._schema import _LISTS, _NOT_AT_ROOT, _SINGLES, _TABLES, resolve
+from agentkit.adapters._schema import (
+    NOT_AT_ROOT,
+    SCHEMA_LISTS,
+    SCHEMA_TABLES,
+    SINGLE_SCHEMAS,
+    resolve,
+)
 from agentkit.testing._definitions import Definition, as_mcp, each_of
 
 Level = Literal["error", "warning"]
@@ -122,7 +128,7 @@ def _schema_faults(schema: Any) -> Iterator[str]:
         yield 'The root of its schema needs "type": "object".'
     if not isinstance(schema, dict):
         return
-    if keywords := sorted(schema.keys() & _NOT_AT_ROOT):
+    if keywords := sorted(schema.keys() & NOT_AT_ROOT):
         yield f"The root of its schema has {_some(keywords)}. Make it one plain object."
     if error := best_match(Draft(Draft.META_SCHEMA).iter_errors(schema)):
         yield f"At {error.json_path}, it is not JSON Schema 2020-12: {error.message:.200}."
@@ -146,10 +152,10 @@ def _walk(node: Any, place: str) -> Iterator[tuple[str, dict[str, Any]]]:
     if isinstance(node, dict):
         yield place, node
         for key, value in node.items():
-            if key in _SINGLES:
+            if key in SINGLE_SCHEMAS:
                 yield from _walk(value, f"{place}.{key}")
-            elif key in _TABLES or key in _LISTS:
-                for step, inner in value.items() if key in _TABLES else enumerate(value):
+            elif key in SCHEMA_TABLES or key in SCHEMA_LISTS:
+                for step, inner in value.items() if key in SCHEMA_TABLES else enumerate(value):
                     yield from _walk(inner, f"{place}.{key}.{step}")
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
 
-from agentkit._files import replace_file
+from agentkit._files import replace_file, user_folder
 from agentkit.config import _places, trust_project
 from agentkit.errors import DefinitionError
 
@@ -71,12 +71,10 @@ class TemporaryHome:
             content: The settings, or the text of the file.
             trusted: Then trust the project's files, as `agentkit config trust` does.
         """
-        from platformdirs import user_config_path
-
         if not hasattr(self, "path"):
             raise DefinitionError("Use the home inside `with TemporaryHome() as home`.")
         files = {
-            "user": user_config_path(app, appauthor=False) / "config.yaml",
+            "user": user_folder("config", app) / "config.yaml",
             **{
                 name: self.project / f".{app}" / file
                 for name, file in _places.PROJECT_FILES.items()

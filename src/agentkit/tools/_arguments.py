@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
+from agentkit._text import clip
 from agentkit.errors import AgentKitError
 
 MAX_CHARS = 4_000_000
@@ -23,11 +24,6 @@ class InvalidArguments(AgentKitError):
 
     def __init__(self, text: str) -> None:
         super().__init__(clip(text, MAX_MESSAGE_CHARS))
-
-
-def clip(text: str, limit: int) -> str:
-    """`text`, or as much of its start as fits in `limit` characters."""
-    return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
 def parse_arguments(raw: object) -> dict[str, Any]:

@@ -10,8 +10,9 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from agentkit._names import nearest
+from agentkit._text import clip
 from agentkit.tools._accept import follow
-from agentkit.tools._arguments import MAX_MESSAGE_CHARS, InvalidArguments, clip
+from agentkit.tools._arguments import MAX_MESSAGE_CHARS, InvalidArguments
 
 MAX_FAULTS = 60
 _MAX_LINES = 12

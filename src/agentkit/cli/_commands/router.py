@@ -3,13 +3,11 @@
 import functools
 import json
 import math
-import os
-import re
 import signal
 import ssl
 import sys
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, contextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +17,10 @@ import click
 
 from agentkit import router
 from agentkit.cli._output import echo, echo_json, json_option, one_line
+from agentkit.cli._router_credentials import read_tokens, reading_pem
 from agentkit.errors import AgentKitError
 from agentkit.messages import MessageError, Text, decode
 
-TOKEN_VARIABLE = "AGENTKIT_ROUTER_TOKEN"
 Connecting = Callable[..., AbstractAsyncContextManager[router.Client]]
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -77,11 +75,11 @@ def serve(
     """Run a router until it is interrupted. Port 0 picks a free one."""
     if key and not cert:
         raise click.UsageError("--key needs --cert.")
-    tokens, names = _tokens(token_file)
+    tokens, names = read_tokens(token_file)
     tls = None
     if cert:
         tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        with _pem(f"a certificate and its key from {cert}{f' and {key}' if key else ''}"):
+        with reading_pem(f"a certificate and its key from {cert}{f' and {key}' if key else ''}"):
             tls.load_cert_chain(cert, key)
     if sys.platform != "win32":  # the usual limit of open files is far below max_connections
         import resource
@@ -136,11 +134,11 @@ def _client_command(function: Callable[..., Awaitable[None]]) -> click.Command:
         token_file: Path | None,
         **options: Any,
     ) -> None:
-        tokens, names = _tokens(token_file)
+        tokens, names = read_tokens(token_file)
         tokens = [names[name]] if name in names else tokens or list(names.values())
         if len(tokens) > 1:
             raise click.ClickException(f"{token_file} holds several tokens. Give one.")
-        with _pem(f"an authority from {ca_file}"):
+        with reading_pem(f"an authority from {ca_file}"):
             trust = ssl.create_default_context(cafile=ca_file) if ca_file else None
         host = f"[{host}]" if ":" in host else host
         url = f"{'wss' if tls or ca_file else 'ws'}://{host}:{port}"
@@ -293,37 +291,3 @@ def _describe(delivery: router.Delivery) -> str:
         if isinstance(message := delivery.message, Text):
             words = message.content
     return f"{delivery.sender or '(unknown)'} -> {delivery.target}: {words}"
-
-
-def _tokens(file: Path | None) -> tuple[list[str], dict[str, str]]:
-    """The plain tokens and the owned names. No error quotes a line, which may hold a token."""
-    if file is None:
-        token = os.environ.get(TOKEN_VARIABLE, "").strip()
-        return [token] if token else [], {}
-    tokens: list[str] = []
-    names: dict[str, str] = {}
-    for number, line in enumerate(file.read_text("utf-8-sig", "replace").split("\n"), 1):
-        if not (words := re.split(r"(?:^|\s)#", line)[0].split()):
-            continue
-        *name, token = words
-        # The least length also keeps a stray word from becoming a way in.
-        if len(name) > 1 or not re.fullmatch(r"[A-Za-z0-9._~+/-]{16,}={0,2}", token):
-            raise click.ClickException(
-                f"{file}, line {number}: write TOKEN or NAME TOKEN, in UTF-8. A token has 16 or "
-                "more ASCII letters, digits or any of . _ ~ + / -"
-            )
-        if not name:
-            tokens.append(token)
-        elif names.setdefault(name[0], token) != token:
-            raise click.ClickException(f"{file}, line {number}: that name already has a token.")
-    if not (tokens or names):
-        raise click.ClickException(f"{file} holds no token.")
-    return tokens, names
-
-
-@contextmanager
-def _pem(what: str) -> Iterator[None]:
-    try:
-        yield
-    except ssl.SSLError as error:
-        raise click.ClickException(f"Cannot read {what}, as PEM: {error}") from None

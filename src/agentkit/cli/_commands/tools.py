@@ -9,6 +9,7 @@ from typing import IO, Any
 import attrs
 import click
 
+from agentkit._text import clip
 from agentkit.cli._definitions import read_as_written, read_definitions
 from agentkit.cli._output import echo, echo_json, json_option, one_line
 from agentkit.search import Index, LocalEmbedder
@@ -39,8 +40,7 @@ def search(file: str, query: str, limit: int, semantic: bool, as_json: bool) -> 
     elif found:
         width = max(len(one_line(tool.name)) for tool in found)
         for tool in found:
-            summary = one_line(tool.description)
-            summary = summary if len(summary) <= 80 else f"{summary[:79]}…"
+            summary = clip(one_line(tool.description), 80)
             echo(f"{one_line(tool.name):<{width}}  {summary}".rstrip())
     else:
         echo(f"None of the {len(tools)} tools matches. Try other words.", err=True)

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from agentkit import Catalog, Session, ToolCall, ToolResult
+from agentkit._text import clip
 from agentkit.cli._demo.files import file_tools
 from agentkit.cli._output import inert
 from agentkit.results import FileResultStore
@@ -47,7 +48,7 @@ class Stage:
                     "text": result.text,
                 }
             )
-            self._show(_clip(f"   > {call.name} {json.dumps(call.arguments)}"), fg="cyan")
+            self._show(clip(f"   > {call.name} {json.dumps(call.arguments)}", _WIDTH), fg="cyan")
             if result.is_error:
                 text = " ".join(f"{result.error}: {result.text}".split())
                 for line in textwrap.wrap(text, _WIDTH - 5):
@@ -55,7 +56,7 @@ class Stage:
                 continue
             lines = [line for line in result.text.splitlines() if line.strip()]
             for line in lines[:_LINES]:
-                self._show(_clip(f"     {line}"), dim=True)
+                self._show(clip(f"     {line}", _WIDTH), dim=True)
             if len(lines) > _LINES:
                 self._show(f"     … {len(result.text):,} characters in all", dim=True)
         return results
@@ -63,7 +64,3 @@ class Stage:
     def _show(self, text: str, **style: Any) -> None:
         if self._live:
             click.secho(inert(text), **style)
-
-
-def _clip(line: str) -> str:
-    return line if len(line) <= _WIDTH else line[: _WIDTH - 1] + "…"
