@@ -21,6 +21,7 @@ from typing import Any
 
 import anyio
 
+from agentkit._files import user_folder
 from agentkit._names import as_names, glob_matcher
 from agentkit.errors import DefinitionError, StateError, ToolError
 from agentkit.plan import _file
@@ -82,9 +83,7 @@ class PlanMode(Extension):
         if timeout is not None and (approve is None or not timeout > 0):
             raise DefinitionError("PlanMode: timeout needs `approve`, and a positive number.")
         if folder is None:
-            from platformdirs import user_data_path
-
-            folder = user_data_path("agentkit", appauthor=False) / "plans"
+            folder = user_folder("data") / "plans"
         self._approve = approve
         self._allows = glob_matcher(as_names(allow))
         self._start = start

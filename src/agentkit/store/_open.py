@@ -6,6 +6,7 @@ import threading
 from pathlib import Path
 
 from agentkit._extras import needs_extra
+from agentkit._files import user_folder
 from agentkit.errors import DefinitionError
 from agentkit.store import _schema
 from agentkit.store._database import ConnectionLost, Database, StoreError
@@ -52,9 +53,7 @@ def open_store(location: Location = None, *, timeout: float = 60) -> Store:
 def file_of(location: Location) -> Path | None:
     """The SQLite file that `location` names, or `None` if it names another kind of store."""
     if location is None:
-        import platformdirs
-
-        return platformdirs.user_data_path("agentkit", appauthor=False) / "store.db"
+        return user_folder("data") / "store.db"
     text = os.fspath(location)
     if text == ":memory:" or text.strip().startswith(_POSTGRES):
         return None
