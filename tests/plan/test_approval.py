@@ -243,3 +243,9 @@ async def test_an_empty_argument_submits_the_written_plan(planning):
     _, session = planning(lambda request: True)
     await session.run(PLAN_AND_ASK[:1])
     assert (await session.call("exit_plan_mode", {"plan": ""})).value == "One"
+
+
+def test_a_session_saved_before_its_first_call_is_still_in_plan_mode():
+    mode = PlanMode()
+    saved = Session(use=[PlanMode(start=True)]).state()
+    assert mode.is_active(Session(use=[mode], state=saved))

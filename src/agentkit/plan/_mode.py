@@ -238,9 +238,12 @@ class PlanMode(Extension):
                 f"Plan mode's state has version {state['version']!r}, and this agentkit reads "
                 f"{VERSION}. Upgrade agentkit."
             )
+        self._begin(state)
+        return state
+
+    def _begin(self, state: dict[str, Any]) -> None:
         if self._start and not state:
             state.update(version=VERSION, active=True)
-        return state
 
     @staticmethod
     def _is_active(state: dict[str, Any]) -> bool:

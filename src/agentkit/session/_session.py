@@ -231,6 +231,8 @@ class Session:
 
     def state(self) -> dict[str, Any]:
         """A JSON copy of all that the session keeps, for `Session(state=...)` in any process."""
+        for extension in self._view.extensions():
+            extension._begin(self.extension_state(extension))
         extensions = {name: state for name, state in self._states.copy().items() if state}
         loaded = list(self._view.loaded)
         return _state.dump(_state.State(self.id, loaded, extensions, self._pending.turns))

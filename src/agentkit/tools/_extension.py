@@ -115,3 +115,6 @@ class Extension:
     def during(self, request: Request) -> AbstractContextManager[None]:
         """A context that is held for the length of `with session.request(...)`."""
         return nullcontext()
+
+    def _begin(self, state: dict[str, Any]) -> None:
+        """Fill in what must be saved even of a session that has done nothing yet."""
