@@ -1,13 +1,16 @@
 """Pins the public names, signatures and commands in `public_api.txt`.
 
 A release may add to that file, and may never take anything away. To write it anew, run
-`python -m tests.test_public_api`, and read the diff.
+`python -m tests.test_public_api`, and read the diff. The constructors of the classes that
+`docs/api.md` lists as only received are left out, as are the hooks that a framework calls.
 """
 
+import ast
 import enum
 import importlib
 import inspect
 import pkgutil
+import re
 from functools import cached_property
 from pathlib import Path
 
@@ -18,6 +21,7 @@ import agentkit
 from agentkit.cli import main
 
 PINNED = Path(__file__).with_name("public_api.txt")
+REFERENCE = Path(__file__).parents[1] / "docs" / "api.md"
 
 
 def public_modules():
@@ -47,6 +51,22 @@ def is_ours(cls):
     return cls.__module__.partition(".")[0] == "agentkit"
 
 
+def only_received():
+    rows = re.findall(r"^\| `([\w.]+)` \|(.*)", REFERENCE.read_text(encoding="utf-8"), re.MULTILINE)
+    return {f"{module}.{name}" for module, names in rows for name in re.findall(r"\w+", names)}
+
+
+def assigned(cls):
+    """The attributes that the methods of `cls` set on `self`."""
+    return [
+        node.attr
+        for node in ast.walk(ast.parse(inspect.getsource(cls)))
+        if isinstance(node, ast.Attribute)
+        and isinstance(node.ctx, ast.Store)
+        and ast.unparse(node.value) == "self"
+    ]
+
+
 def describe(name, value):
     if inspect.isfunction(value):
         kind = "async def" if inspect.iscoroutinefunction(value) else "def"
@@ -58,9 +78,15 @@ def describe(name, value):
         yield f"class {name}({', '.join(bases)})"
         members = {}
         for base in filter(is_ours, reversed(value.__mro__)):
-            members |= dict.fromkeys(vars(base).get("__annotations__", ())) | vars(base)
+            members |= dict.fromkeys([*vars(base).get("__annotations__", ()), *assigned(base)])
+            members |= vars(base)
         if attrs.has(value):
             members |= dict.fromkeys(field.name for field in attrs.fields(value))
+        if name in only_received():
+            del members["__init__"]
+        if name.startswith("agentkit.adapters."):
+            hooks = {key for base in value.__mro__ if not is_ours(base) for key in vars(base)}
+            members = {key: members[key] for key in members.keys() - (hooks - {"__init__"})}
         for key, member in sorted(members.items()):
             if isinstance(member, classmethod | staticmethod):
                 member = member.__func__
@@ -96,6 +122,12 @@ def surface():
 
 def test_the_public_surface_is_the_pinned_one():
     assert surface() == PINNED.read_text(encoding="utf-8").splitlines()
+
+
+def test_the_classes_listed_as_only_received_are_public_ones():
+    classes = {line.split()[1].partition("(")[0] for line in surface() if line.startswith("class ")}
+    assert only_received()
+    assert only_received() <= classes
 
 
 def test_every_public_class_and_function_has_a_docstring():
