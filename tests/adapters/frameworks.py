@@ -194,7 +194,10 @@ class OpenAiAgents(Host):
 
 class ChatModel(BaseChatModel):
     respond: object
-    _llm_type = "scripted"
+
+    @property
+    def _llm_type(self):
+        return "scripted"
 
     def bind_tools(self, tools, **options):
         return self.bind(tools=tools)
