@@ -8,9 +8,8 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from _measure import race, report
-
 from agentkit.config import ConfigError, load_config
+from benchmarks._measure import race, report
 
 ORDINARY = "".join(f"key{n}: value\n" for n in range(1000))
 RUNAWAYS = {

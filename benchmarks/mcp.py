@@ -10,7 +10,6 @@ A warm call: all of `session.call` with a permissions guard, against the SDK's `
 Each side has its own process of the same server, on one asyncio loop. They take turns call by call,
 and the median of 2,000 calls counts.
 
-Run it as `python -m benchmarks.mcp`.
 """
 
 import gc

@@ -1,7 +1,5 @@
 """How soon a receiver that waits in another process wakes, on SQLite and on PostgreSQL.
 
-    python benchmarks/messages.py
-
 A child process waits in `Mailbox.receive`. After a random pause of 30 to 80 ms, so that the child
 is idle and its polling cannot fall into step, the parent sends. The time runs from just before
 `send`, so it includes the durable commit, until `receive` returns, on the machine's monotonic
