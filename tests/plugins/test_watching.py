@@ -62,10 +62,10 @@ async def test_a_projects_plugin_loads_once_the_project_is_trusted(kit, folder, 
     config = "plugins:\n  paths: [plugins]\n  entries:\n    a: {enabled: true}\n"
     save(tmp_path / ".myapp" / "config.yaml", config)
     async with PluginHost(
-        kit.catalog, load_config("myapp", project=tmp_path), interval=0.01
+        kit.catalog, load_config("myapp", project=tmp_path, paths={"policy": None}), interval=0.01
     ) as host:
         assert "a" not in host.plugins
-        trust_project("myapp", project=tmp_path)
+        trust_project("myapp", project=tmp_path, paths={"policy": None})
         await kit.until(lambda: "a" in host.plugins and host.plugins["a"].state == "running")
     (mark,) = home.rglob("ran")
     assert mark.parts[-4:] == ("myapp", "plugins", "a", "ran")
