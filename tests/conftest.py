@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 
 from agentkit.cli import main
+from agentkit.search import EmbedderError, LocalEmbedder
 from tests.stores import postgres, postgres_url, store, store_url  # noqa: F401
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -86,6 +87,17 @@ def node_modules():
     if not folder.is_dir():
         pytest.skip("needs Node.js, and `npm install` in tests/node")
     return folder
+
+
+@pytest.fixture(scope="session")
+def embedder(tmp_path_factory):
+    """The real default model."""
+    embedder = LocalEmbedder(cache_dir=tmp_path_factory.mktemp("vectors"))
+    try:
+        embedder(["ready"])
+    except EmbedderError as error:
+        pytest.skip(f"needs the embedding model from the model hub: {error}")
+    return embedder
 
 
 @pytest.fixture

@@ -34,7 +34,9 @@ PAGES = [page for page in PAGES if any(examples(page))]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
-def test_the_examples_run(page, tmp_path, monkeypatch):
+def test_the_examples_run(page, tmp_path, monkeypatch, request):
+    if any("LocalEmbedder" in body for _, _, body, _ in examples(page)):
+        request.getfixturevalue("embedder")  # skips without the model
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     module = types.ModuleType("example")

@@ -108,6 +108,7 @@ def test_standard_input_is_read(cli):
     assert names(cli("tools", "search", "-", "weather", "--json", input=LINES)) == ["forecast"]
 
 
+@pytest.mark.usefixtures("embedder")
 def test_semantic_finds_by_meaning(search):
     assert names(search(LINES, "will it rain", "--semantic", "--json")) == ["forecast"]
 

@@ -1,6 +1,5 @@
 import pytest
 
-from agentkit.search import LocalEmbedder
 from agentkit.tools import build_tool
 
 
@@ -24,9 +23,3 @@ def tool():
 def names():
     """`names(index, query, ...)` gives the names that a search finds."""
     return lambda index, *args, **options: [tool.name for tool in index.search(*args, **options)]
-
-
-@pytest.fixture(scope="session")
-def embedder(tmp_path_factory):
-    """The real default model."""
-    return LocalEmbedder(cache_dir=tmp_path_factory.mktemp("vectors"))

@@ -21,7 +21,7 @@ def tools(tool):
 
 
 @pytest.fixture
-def folder(tmp_path):
+def folder(tmp_path, embedder):
     folder = tmp_path / "model"
     folder.mkdir()
     for name in ("tokenizer.json", "onnx/model.onnx"):
@@ -82,6 +82,7 @@ def test_without_the_extra_the_error_says_how_to_install_it(monkeypatch):
         LocalEmbedder()(["rain"])
 
 
+@pytest.mark.usefixtures("embedder")
 def test_a_stored_vector_is_read_back_and_not_computed_again(tmp_path):
     rain = LocalEmbedder(cache_dir=tmp_path)(["rain"])
     [file] = stored(tmp_path)
@@ -91,6 +92,7 @@ def test_a_stored_vector_is_read_back_and_not_computed_again(tmp_path):
     assert file.relative_to(tmp_path).parts[0] == "v1"
 
 
+@pytest.mark.usefixtures("embedder")
 def test_a_corrupt_vector_is_computed_again(tmp_path):
     embedder = LocalEmbedder(cache_dir=tmp_path)
     rain = embedder(["rain"])
@@ -117,6 +119,7 @@ def test_a_changed_model_does_not_get_the_old_vectors(folder, tmp_path):
     assert LocalEmbedder(folder, tmp_path / "cache")(["rain"]) != before
 
 
+@pytest.mark.usefixtures("embedder")
 def test_the_cache_is_pruned(tmp_path, monkeypatch):
     monkeypatch.setattr(_cache, "MAX_VECTORS", 10)
     LocalEmbedder(cache_dir=tmp_path)([str(number) for number in range(30)])
