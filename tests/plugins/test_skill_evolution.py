@@ -44,6 +44,7 @@ def fail_thrice(folder, tool):
         with Interceptor(folder).run("Book a trip") as run:
             run.record(tool, {}, error="No seats.")
             run.outcome = "failed"
+    read_log(folder)  # in an event loop a thread writes the runs, and this waits for it
 
 
 async def test_a_pattern_is_reported_once_and_never_applied(kit, skill, host, reported):
