@@ -1,7 +1,8 @@
-"""`AdapterContract`, and how its tests are run. The tests are in `_contract_tests`."""
+"""`AdapterContract`, and how its tests are run. Its tests are in one module for each subject."""
 
 from collections.abc import Callable, Mapping
 from functools import wraps
+from importlib import import_module
 from typing import Any, ClassVar
 
 import anyio
@@ -10,6 +11,8 @@ from agentkit.errors import DefinitionError
 from agentkit.session import Decision
 from agentkit.testing._contract_office import Office
 from agentkit.testing._scripted_agent import ScriptedAgent
+
+_SUBJECTS = ("pipeline", "approval", "features", "escapes")
 
 
 class AdapterContract:
@@ -26,10 +29,12 @@ class AdapterContract:
     cannot: ClassVar[Mapping[str, str]] = {}
 
     def __init_subclass__(cls, **keywords: Any) -> None:
-        from agentkit.testing import _contract_tests  # Its imports are slow.
-
         super().__init_subclass__(**keywords)
-        tests = {name: t for name, t in vars(_contract_tests).items() if name.startswith("test_")}
+        # These are imported only now, because their imports are slow.
+        modules = [import_module(f"agentkit.testing._contract_{each}") for each in _SUBJECTS]
+        tests = {
+            name: t for m in modules for name, t in vars(m).items() if name.startswith("test_")
+        }
         for name in cls.cannot.keys() - tests.keys():
             raise DefinitionError(f"{cls.__name__}.cannot has {name!r}, which is no contract test.")
         for name, test in tests.items():

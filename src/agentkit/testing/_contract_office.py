@@ -1,7 +1,9 @@
-"""The tools and the session that each test of `AdapterContract` starts from."""
+"""What each test of `AdapterContract` starts from, and what it watches a run with."""
 
+import logging
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import anyio
@@ -9,7 +11,7 @@ import anyio
 from agentkit.results import MemoryResultStore
 from agentkit.session import Decision, Session
 from agentkit.testing._scripted_agent import ScriptedAgent
-from agentkit.tools import Extension, ToolCall
+from agentkit.tools import CallEvent, Extension, Observer, ToolCall
 
 Run = Callable[[ScriptedAgent, Mapping[str, Decision] | None], Awaitable[list[str]]]
 
@@ -69,3 +71,26 @@ class Office:
 
     async def decide(self, **decisions: Decision) -> list[str]:
         return await self._run(self.agent, decisions)
+
+
+class Events(Observer):
+    def __init__(self) -> None:
+        self.seen: list[CallEvent] = []
+
+    def observe(self, event: CallEvent) -> None:
+        self.seen.append(event)
+
+
+@contextmanager
+def logged_warnings() -> Iterator[list[str]]:
+    texts: list[str] = []
+
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            texts.append(record.getMessage())
+
+    logging.getLogger("agentkit.adapters").addHandler(handler := Handler())
+    try:
+        yield texts
+    finally:
+        logging.getLogger("agentkit.adapters").removeHandler(handler)
