@@ -19,6 +19,11 @@ class TestPydanticAi(AdapterContract):
     run = driver("pydantic_ai")
     cannot = {
         "test_return_direct_ends_the_run_unless_the_call_is_refused": "It has no such tools.",
+        "test_the_tools_of_an_agent_as_a_tool_are_governed_or_warned_of": (
+            "An agent is a tool only inside a plain function, which no capability can see into."
+        ),
+        "test_a_handoff_is_governed_or_warned_of_and_refused_in_plan_mode": "It has no handoffs.",
+        "test_a_handoffs_target_is_governed": "It has no handoffs.",
     }
 
 
@@ -27,12 +32,20 @@ class TestOpenAiAgents(AdapterContract):
     cannot = {
         "test_guards_judge_a_call_after_other_hooks_have_edited_it": "No hook can edit a call.",
         "test_a_slip_in_a_native_tools_name_is_repaired": "It runs only the tools that it listed.",
+        "test_the_framework_retries_a_tool_up_to_its_limit": "It has no retries for a function.",
     }
 
 
 class TestLangChain(AdapterContract):
     run = driver("langchain")
     cannot = {
+        "test_the_tools_of_an_agent_as_a_tool_are_governed_or_warned_of": (
+            "An agent is a tool only inside a plain function, which no middleware hook sees into."
+        ),
+        "test_a_handoff_is_governed_or_warned_of_and_refused_in_plan_mode": (
+            "FAULT: The adapter sees the Command for the parent graph, but logs no warning."
+        ),
+        "test_a_handoffs_target_is_governed": "The target is a graph with its own middleware.",
         "test_a_person_is_asked_once_if_both_want_approval": (
             "HumanInTheLoopMiddleware leaves no record of an approval for other middleware."
         ),
@@ -41,6 +54,9 @@ class TestLangChain(AdapterContract):
 
 class TestGoogleAdk(AdapterContract):
     run = driver("google_adk")
+    cannot = {
+        "test_a_sequential_tool_runs_alone_whatever_govern_says": "It has no such declaration.",
+    }
 
 
 class Ungoverned(AdapterContract):

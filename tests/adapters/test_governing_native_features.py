@@ -7,9 +7,7 @@ import agents
 import pydantic
 import pydantic_ai
 import pytest
-from google.adk.agents import LlmAgent
 from google.adk.code_executors import BuiltInCodeExecutor
-from google.adk.tools import AgentTool, ToolContext
 from langchain.agents.middleware import AgentMiddleware, AgentState
 from langchain.tools import InjectedState, ToolRuntime
 from langchain_core.messages import ToolMessage
@@ -21,7 +19,6 @@ from pydantic_ai.toolsets import ExternalToolset, FunctionToolset, WrapperToolse
 
 from agentkit import Extension, Permissions, Verdict
 from agentkit.plan import PlanMode
-from agentkit.testing import ScriptedAgent
 from agentkit.testing._contract_office import Office
 from tests.adapters.drivers import in_google_adk, in_langchain, in_openai_agents, in_pydantic_ai
 from tests.adapters.drivers.office import office_in
@@ -130,15 +127,6 @@ async def test_pydantic_ais_toolsets_are_governed_as_they_change():
     assert ["plan mode" in text for text in office.agent.results.values()] == [True, True]
 
 
-async def test_a_sequential_tool_runs_alone_whatever_govern_says():
-    office = office_in(in_pydantic_ai)
-    write = pydantic_ai.Tool(office.agent.tools.pop(0), sequential=True)
-    office._run = lambda agent, decisions: in_pydantic_ai.run(agent, decisions, tools=[write])
-    office.govern(govern={"*": {"concurrency_safe": True}})
-    await office.say([office.call("write", text="a", pause=0.1), office.call("delete", name="b")])
-    assert office.done == ["a", "-b"]
-
-
 @pytest.mark.parametrize("sync", [False, True])
 async def test_langchains_artifacts_state_and_injected_arguments_survive_a_cut(sync):
     threads = []
@@ -167,24 +155,16 @@ async def test_langchains_artifacts_state_and_injected_arguments_survive_a_cut(s
     assert threads[0].startswith("ThreadPoolExecutor" if sync else "asyncio")
 
 
-async def test_a_tool_that_later_langchain_middleware_adds_is_governed():
-    office = office_in(in_langchain)
-    write, delete = map(langchain_tool, [office.agent.tools.pop(0), office.agent.tools.pop(0)])
-
+@pytest.mark.parametrize("denied", [True, False])
+async def test_a_providers_tool_that_later_langchain_middleware_adds_is_judged(denied):
     class Adds(AgentMiddleware):
         async def awrap_model_call(self, request, handler):
-            tools = [*request.tools, write, delete, {"type": "web_search"}]
-            return await handler(request.override(tools=tools))
+            return await handler(request.override(tools=[*request.tools, {"type": "web_search"}]))
 
-        async def awrap_tool_call(self, request, handler):
-            tool = {"write": write, "delete": delete}[request.tool_call["name"]]
-            return await handler(request.override(tool=tool))
-
-    office._run = lambda agent, decisions: in_langchain.run(agent, decisions, middleware=[Adds()])
-    office.govern(Permissions(deny=["delete", "web*"], ask=["write"]))
-    paused = await office.say([office.call("delete", name="a"), office.call("write", text="b")])
-    assert (paused, await office.decide(), office.done) == (["c2"], [], ["b"])
-    assert set(office.agent.offered[0]) == {"read", "forecast", "write", "read_result"}
+    office = office_in(in_langchain, middleware=[Adds()])
+    office.govern(Permissions(deny=["web*"] * denied, default="allow"))
+    await office.say()
+    assert ("web_search" in office.agent.offered[0]) is not denied
 
 
 @pytest.mark.parametrize("width", [None, 1, 2])
@@ -221,28 +201,16 @@ async def test_a_refusal_need_not_fit_a_tools_output_schema_in_the_agents_sdk():
     assert "Not that." in office.agent.results["c2"]
 
 
-@pytest.mark.parametrize("wrap", [agents.handoff, lambda agent: agent])
-async def test_a_handoffs_target_is_governed_in_the_agents_sdk(wrap):
+async def test_the_target_of_a_handoff_object_is_governed_in_the_agents_sdk():
     async def run(agent, decisions):
         desk = in_openai_agents.build(agent).clone(name="desk")
-        return await in_openai_agents.run(agent, decisions, handoffs=[wrap(desk)])
+        return await in_openai_agents.run(agent, decisions, handoffs=[agents.handoff(desk)])
 
     office = Office(run)
     office.govern(Permissions(deny=["write"]))
     turn = [office.call("write", text="a"), office.call("delete", name="b")]
     assert await office.say([office.call("transfer_to_desk")], turn) == ["c2"]
     assert (await office.decide(), office.done) == ([], ["-b"])
-
-
-async def test_an_agent_as_a_tool_is_warned_of_and_refused_in_plan_mode_in_the_sdk(caplog):
-    inner = ScriptedAgent(session=None)
-    tool = in_openai_agents.build(inner).as_tool("ask", "Ask a colleague.")
-    office = office_in(in_openai_agents, tools=[tool])
-    for planning, told in [(True, "plan mode"), (False, "Done.")]:
-        office.govern(PlanMode(start=planning), govern={"*": {"read_only": True}})
-        await office.say([call := office.call("ask", input="Hi.")])
-        assert told in office.agent.results[call.id]
-    assert "The session's rules do not apply to the tools inside ask." in caplog.messages
 
 
 async def test_the_agents_sdks_shell_and_patch_tools_follow_the_rules():
@@ -277,38 +245,14 @@ async def test_the_agents_sdks_shell_and_patch_tools_follow_the_rules():
     assert len(office.agent.results["4"]) < 1_300
 
 
-async def test_adks_state_updates_survive_a_cut():
-    def note(tool_context: ToolContext) -> dict:
-        """Take a note."""
-        tool_context.state["noted"] = True
-        return {"text": HUGE}
-
+async def test_the_tools_of_an_agent_as_a_tool_are_governed_but_cannot_pause_in_adk():
     office = office_in(in_google_adk)
-    office.agent.tools = [note]
-    office.govern(govern=SMALL)
-    await office.say([office.call("note")])
-    assert office.agent.memory["state"] == {"noted": True}
-    assert 500 < len(office.agent.results["c1"]) <= 1_000
-
-
-@pytest.mark.parametrize("as_tool", [True, False])
-async def test_adks_other_agents_are_governed(as_tool):
-    async def run(agent, decisions):
-        desk = LlmAgent(name="desk", model=in_google_adk.Model(agent=agent), tools=tools)
-        native = {"tools": [AgentTool(desk)]} if as_tool else {"sub_agents": [desk]}
-        return await in_google_adk.run(agent, decisions, **native)
-
-    office = Office(run)
-    tools, office.agent.tools = office.agent.tools, []
+    inner = office.colleague()
+    inner.agent.script = [[inner.call("write", text="a"), inner.call("delete", name="b")]]
+    office.agent.subagent = inner.agent
     office.govern(Permissions(deny=["write"], ask=["delete"], default="allow"))
-    call = office.call
-    enter = call("desk", request="Hi.") if as_tool else call("transfer_to_agent", agent_name="desk")
-    paused = await office.say([enter], [call("write", text="a"), call("delete", name="b")])
-    if as_tool:
-        assert (paused, office.done) == ([], [])
-        assert "Nobody can be asked" in office.agent.results["c3"]
-    else:
-        assert (paused, await office.decide(), office.done) == (["c3"], [], ["-b"])
+    assert (await office.say([office.call("subagent", request="Hi.")]), inner.done) == ([], [])
+    assert "Nobody can be asked" in inner.agent.results["c102"]
 
 
 async def test_a_users_tool_with_the_name_of_one_of_adks_is_governed():

@@ -23,10 +23,10 @@ class Office:
         done: What `write` wrote, and what `delete` deleted with a `-` before it, in order.
     """
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, calls: int = 0) -> None:
         self.done: list[str] = []
         self._run = run
-        self._calls = 0
+        self._calls = calls
 
         async def write(text: str, pause: float = 0) -> str:
             """Write a line."""
@@ -59,6 +59,10 @@ class Office:
         """The next call. Their ids are c1, c2 and so on."""
         self._calls += 1
         return ToolCall(tool, arguments, f"c{self._calls}")
+
+    def colleague(self) -> "Office":
+        """Another office in the same framework. The ids of its calls are c101, c102 and so on."""
+        return Office(self._run, calls=100)
 
     def read_back(self, call_id: str, pattern: str) -> list[ToolCall]:
         found = re.search(r"read_result\(id=\W+(\w+)", self.agent.results[call_id])

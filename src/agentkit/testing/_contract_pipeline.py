@@ -2,13 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import anyio
 
 from agentkit.adapters.kit import Halted
 from agentkit.plan import PlanMode
+from agentkit.skills import Skills, read_log
 from agentkit.testing._contract_office import Events, Office
+from agentkit.testing._mcp import ScriptedMcpServer
 from agentkit.tools import Extension, Permissions, build_tool
 
 
@@ -111,7 +115,6 @@ async def test_a_halt_ends_the_run(office: Office) -> None:
 
 
 async def test_extensions_see_native_calls_inside_the_runs_request(office: Office) -> None:
-    """Skill recording relies on this."""
     seen: list[object] = []
 
     class Watch(Extension):
@@ -141,3 +144,48 @@ async def test_a_native_tool_can_call_the_session(office: Office) -> None:
     office.agent.tools.append(tidy)
     await office.say([office.call("tidy")])
     assert office.done == ["-a"]
+
+
+async def test_a_skill_records_native_calls(office: Office) -> None:
+    with TemporaryDirectory() as folder:
+        (skill := Path(folder) / "notes").mkdir()
+        (skill / "SKILL.md").write_bytes(
+            b"---\nname: notes\ndescription: Take notes.\n---\nWrite.\n"
+        )
+        office.govern(Skills([folder]))
+        await office.say(
+            [office.call("load_skill", name="notes")], [office.call("write", text="a")]
+        )
+        steps = [
+            (step.tool, step.params) for run in read_log(skill) for step in run.actual_execution
+        ]
+    assert steps == [("write", {"text": "a"})]
+
+
+async def test_a_tool_that_appears_during_a_run_is_governed(office: Office) -> None:
+    office.agent.late = ("write", "delete")
+    office.govern(Permissions(deny=["delete"], ask=["write"], default="allow"))
+    call = office.call
+    paused = await office.say(
+        [call("read", lines=1)], [call("delete", name="a"), call("write", text="b")]
+    )
+    assert [step.keys() & {"write", "delete"} for step in office.agent.offered] == [
+        set(),
+        {"write"},
+    ]
+    assert (paused, office.done) == (["c3"], [])
+    assert (await office.decide(), office.done) == ([], ["b"])
+
+
+async def test_the_tools_of_the_frameworks_mcp_client_are_governed(office: Office) -> None:
+    tools = [
+        {"name": name, "description": "Use the log.", "inputSchema": {"type": "object"}}
+        for name in ("fetch", "erase")
+    ]
+    with ScriptedMcpServer(tools, {"fetch": "x" * 50_000}) as server:
+        office.agent.mcp_server = server.entry
+        office.govern(Permissions(deny=["erase"], default="allow"), max_turn_chars=2_000)
+        await office.say([office.call("erase")], [office.call("fetch")])
+    assert [call.name for call in server.calls] == ["fetch"]
+    assert office.agent.offered[0].keys() & {"fetch", "erase"} == {"fetch"}
+    assert 1_000 < len(office.agent.results["c2"]) < 2_500
