@@ -79,8 +79,17 @@ def google_adk(agent):
     return run
 
 
-def contender(loop, framework, session, per_turn):
-    agent = ScriptedAgent(session=session, options={"govern": True}, tools=[add])
+def unused_tool(number):
+    def tool(query: str, limit: int = 10) -> str:
+        """Look something up."""
+
+    tool.__name__ = f"look_up_{number}"
+    return tool
+
+
+def contender(loop, framework, session, per_turn, tools=1):
+    tools = [add, *map(unused_tool, range(1, tools))]
+    agent = ScriptedAgent(session=session, options={"govern": True}, tools=tools)
     start = framework(agent)
     calls = [ToolCall("add", {"a": number, "b": 1}, f"c{number}") for number in range(20)]
 

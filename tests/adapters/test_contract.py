@@ -39,16 +39,7 @@ class TestOpenAiAgents(AdapterContract):
 class TestLangChain(AdapterContract):
     run = driver("langchain")
     cannot = {
-        "test_the_tools_of_an_agent_as_a_tool_are_governed_or_warned_of": (
-            "An agent is a tool only inside a plain function, which no middleware hook sees into."
-        ),
-        "test_a_handoff_is_governed_or_warned_of_and_refused_in_plan_mode": (
-            "FAULT: The adapter sees the Command for the parent graph, but logs no warning."
-        ),
         "test_a_handoffs_target_is_governed": "The target is a graph with its own middleware.",
-        "test_a_person_is_asked_once_if_both_want_approval": (
-            "HumanInTheLoopMiddleware leaves no record of an approval for other middleware."
-        ),
     }
 
 

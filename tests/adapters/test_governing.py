@@ -5,7 +5,9 @@ import copy
 import logging
 from contextvars import ContextVar
 
+import agents
 import pytest
+from langchain.agents.middleware import AgentMiddleware
 
 from agentkit import Decision, ErrorKind, Permissions, Session, ToolCall, ToolResult, build_tool
 from agentkit.adapters.kit import NativeTool, RequestedCall, RunFactory, run_here
@@ -83,6 +85,45 @@ async def test_a_deferred_tool_can_be_called_by_name(driver):
     office.govern(govern={"write": {"defer": True}})
     await office.say([office.call("write", text="a")], [office.call("write", text="b")])
     assert office.done == (["b"] if driver is in_openai_agents else ["a", "b"])
+
+
+def forcing(driver, *names):
+    """The framework's own way to make the model call one of these tools."""
+    if driver is in_openai_agents:
+        return {"model_settings": agents.ModelSettings(tool_choice=names[0])}
+    if driver is in_google_adk:
+        choice = {"mode": "ANY", "allowed_function_names": names}
+        return {"generate_content_config": {"tool_config": {"function_calling_config": choice}}}
+
+    class Force(AgentMiddleware):
+        async def awrap_model_call(self, request, handler):
+            choice = {"type": "function", "function": {"name": names[0]}}
+            return await handler(request.override(tool_choice=choice))
+
+    return {"middleware": [Force()]}
+
+
+@pytest.mark.parametrize("driver", [in_openai_agents, in_langchain, in_google_adk])
+async def test_a_forced_tool_is_loaded_or_the_error_says_that_it_is_hidden(driver):
+    office = office_in(driver, **forcing(driver, "write"))
+    office.govern(govern={"*": {"defer": True}})
+    await office.say()
+    assert set(office.agent.offered[0]) == {"write", "tool_search", "read_result"}
+    office.govern(Permissions(deny=["write"]))
+    with pytest.raises(Exception, match="forces write, which the session hides"):
+        await office.say()
+
+
+async def test_adks_choice_among_tools_loses_only_the_hidden_ones():
+    def look(callback_context, llm_request):
+        seen.append(llm_request.config.tool_config.function_calling_config.allowed_function_names)
+
+    seen = []
+    forced = forcing(in_google_adk, "write", "read")
+    office = office_in(in_google_adk, before_model_callback=look, **forced)
+    office.govern(Permissions(deny=["write"]))
+    await office.say()
+    assert seen == [["read"]]
 
 
 @pytest.mark.parametrize("driver", [in_pydantic_ai, in_langchain, in_google_adk])

@@ -8,12 +8,10 @@ import pydantic_ai
 import pytest
 from langchain.tools import ToolRuntime
 from langchain_core.tools import BaseTool, StructuredTool
-from pydantic_ai.models.test import TestModel
 
 from agentkit import Decision, ErrorKind, Permissions, Session, ToolCall, ToolResult
 from agentkit.adapters import kit
 from agentkit.adapters.openai_agents import SessionRunner
-from agentkit.adapters.pydantic_ai import SessionCapability
 from agentkit.limits import CallLimits
 from tests.adapters.drivers import in_langchain, in_openai_agents, in_pydantic_ai
 from tests.adapters.drivers.office import office_in
@@ -138,18 +136,6 @@ async def test_a_langchain_tool_class_gets_its_runtime():
     assert office.agent.results["c1"] == "Hello ana"
 
 
-async def test_pydantic_ais_output_function_is_warned_of(caplog):
-    def run_sql(query: str) -> str:
-        return "Ran."
-
-    capability = SessionCapability(Session(), govern=True)
-    agent = pydantic_ai.Agent(
-        TestModel(call_tools=[]), output_type=run_sql, capabilities=[capability]
-    )
-    await agent.run("Go.")
-    assert "do not apply to the output function run_sql" in caplog.text
-
-
 async def test_an_approvers_edit_passes_pydantic_ais_args_validator():
     def pay(amount: int) -> str:
         office.done.append(amount)
@@ -180,6 +166,19 @@ async def test_invalid_arguments_do_not_crash_the_agents_sdks_approval_rule():
     office.govern()
     assert await office.say([office.call("pay", amount="much")]) == []
     assert "Invalid arguments" in office.agent.results["c1"]
+
+
+async def test_a_failure_in_the_hosts_own_words_counts_in_the_agents_sdk():
+    @agents.function_tool(failure_error_function=lambda context, error: "Sorry.")
+    def pay() -> str:
+        office.done.append("pay")
+        raise OSError("The bank is closed.")
+
+    office = office_in(in_openai_agents, tools=[pay])
+    office.govern(CallLimits(repeats=1))
+    with pytest.raises(kit.Halted):
+        await office.say(*([office.call("pay")] for _ in range(3)))
+    assert (office.done, office.agent.results["c1"][:6]) == (["pay"], "Sorry.")
 
 
 async def test_a_dict_that_only_looks_like_a_file_has_a_budget_in_the_agents_sdk():

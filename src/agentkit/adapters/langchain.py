@@ -13,6 +13,8 @@ from anyio.from_thread import start_blocking_portal
 from agentkit._util.errors import needs_extra
 from agentkit.adapters import kit
 from agentkit.adapters._frameworks import _langchain as graph
+from agentkit.adapters._frameworks._langchain_approvals import ask
+from agentkit.adapters._frameworks._langchain_call import GraphCall
 from agentkit.adapters._frameworks._langchain_tools import GraphTools, NativeSchemas
 from agentkit.adapters.kit import AgentRun
 from agentkit.errors import ApprovalError
@@ -23,7 +25,6 @@ with needs_extra("langchain"):
     from langchain.agents.middleware.types import PrivateStateAttr, ToolCallRequest
     from langchain_core.messages import AIMessage, RemoveMessage
     from langgraph.runtime import Runtime
-    from langgraph.types import Command
     from langgraph.typing import ContextT
 
 __all__ = ["SessionMiddleware"]
@@ -113,8 +114,9 @@ class SessionMiddleware(AgentMiddleware[_GraphState, ContextT, Any]):
         self, request: ToolCallRequest, handler: Callable[[Any], Awaitable[Any]]
     ) -> Any:
         async with self._running(request.state) as run:
-            with self._tools(run, request.state).route(request) as routed:
-                return _finish_on_handoff(request, await handler(routed))
+            call = GraphCall(self._tools(run, request.state), request, handler)
+            with call.route() as routed:
+                return call.finish(await handler(routed))
 
     @hook_config(can_jump_to=["tools"])
     def before_model(self, state: _GraphState, runtime: Runtime[ContextT]) -> Update:
@@ -131,11 +133,10 @@ class SessionMiddleware(AgentMiddleware[_GraphState, ContextT, Any]):
             return _repaired(run, request, handler(self._tools(run, request.state).offer(request)))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[Any], Any]) -> Any:
-        with (
-            self._running_sync(request.state) as run,
-            self._tools(run, request.state).route(request) as routed,
-        ):
-            return _finish_on_handoff(request, handler(routed))
+        with self._running_sync(request.state) as run:
+            call = GraphCall(self._tools(run, request.state), request, handler)
+            with call.route() as routed:
+                return call.finish(handler(routed))
 
 
 def _repaired(run: AgentRun, request: ModelRequest[Any], response: Any) -> Any:
@@ -164,16 +165,9 @@ def _pause(run: AgentRun, state: _GraphState) -> Update:
     if len({message.tool_call_id for message in placeholders}) < len(placeholders):
         raise ApprovalError("Two waiting calls have one id, so no decision could tell them apart.")
     waiting = run.waiting(*(message.tool_call_id for message in placeholders))
-    decisions = graph.ask([waiting[message.tool_call_id] for message in placeholders])
+    decisions = ask([waiting[message.tool_call_id] for message in placeholders])
     return {
         "messages": [RemoveMessage(id=message.id or "") for message in placeholders],
         "agentkit_decisions": {"version": 1, "calls": decisions},
         "jump_to": "tools",
     }
-
-
-def _finish_on_handoff(request: ToolCallRequest, result: Any) -> Any:
-    """End the run if a tool hands over to the parent graph, because no later hook is called."""
-    if isinstance(result, Command) and result.graph == Command.PARENT:
-        request.state["agentkit_run"].finish()
-    return result

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeVar
 from agentkit._util.errors import needs_extra
 from agentkit.adapters import kit
 from agentkit.adapters._frameworks import _pydantic_ai as toolsets
+from agentkit.adapters._frameworks._pydantic_ai_output import run_output_function
 from agentkit.tools import ToolCall
 
 with needs_extra("pydantic-ai"):
@@ -120,13 +121,12 @@ class _RunCapability(SessionCapability[Any]):
             return dataclasses.replace(request_context, model_request_parameters=parameters)
         return request_context
 
-    async def before_output_process(
-        self, ctx: RunContext[Any], *, output_context: Any, output: Any
+    async def wrap_output_process(
+        self, ctx: RunContext[Any], *, output_context: Any, output: Any, handler: Any
     ) -> Any:
-        if self._runs.governs and output_context.has_function:
-            name = output_context.function_name or "of this agent"
-            self._run.warn_ungoverned([f"the output function {name}"])
-        return output
+        if not (self._runs.governs and output_context.has_function):
+            return await handler(output)
+        return await run_output_function(self._toolset, ctx, output_context, output, handler)
 
     async def wrap_tool_validate(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: Any, args: Any, handler: Any

@@ -196,7 +196,7 @@ class AdkRun:
 
     async def _govern(self, request: LlmRequest) -> None:
         """Leave out what the model may not see, and send every call through the session."""
-        await convert.keep_only(self.run, request, self.run.offered() | _not_native(request))
+        await convert.keep_only(self.run, request, _not_native(request))
         # A callback may answer in the model's place, and ADK then skips `after_model`.
         request.tools_dict.update({n: self._governed(t) for n, t in request.tools_dict.items()})
 

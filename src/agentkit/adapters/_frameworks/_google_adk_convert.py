@@ -73,8 +73,17 @@ def natives(run: kit.AgentRun, request: LlmRequest, skip: set[str]) -> dict[str,
     return found
 
 
-async def keep_only(run: kit.AgentRun, request: LlmRequest, shown: set[str]) -> None:
-    """Drop the functions that are not `shown`, and the provider's tools that the rules forbid."""
+async def keep_only(run: kit.AgentRun, request: LlmRequest, others: set[str]) -> None:
+    """Drop the native functions and the provider's tools that the session does not offer."""
+    config = request.config.tool_config
+    choice = config.function_calling_config if config else None
+    forced = (choice.allowed_function_names if choice else None) or []
+    shown = run.offered(forced) | others
+    if config and choice and (hidden := ({*forced} & request.tools_dict.keys()) - shown):
+        # These objects are the agent's own, so they are copied.
+        allowed = [name for name in forced if name not in hidden]
+        choice = choice.model_copy(update={"allowed_function_names": allowed})
+        request.config.tool_config = config.model_copy(update={"function_calling_config": choice})
     kept = []
     for tool in request.config.tools or ():
         if isinstance(tool, types.Tool):

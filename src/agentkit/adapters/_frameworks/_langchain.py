@@ -14,31 +14,25 @@ from collections.abc import (
 )
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, contextmanager
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
-import attrs
 from anyio.from_thread import start_blocking_portal
 
 from agentkit._util.errors import needs_extra
 from agentkit.adapters import kit
-from agentkit.adapters.kit import AgentRun, RunFactory, Turn, WaitingCall, as_mapping
-from agentkit.session import Decision
+from agentkit.adapters.kit import AgentRun, RunFactory, Turn, as_mapping
 from agentkit.tools import ErrorKind, ToolResult
 
 with needs_extra("langchain"):
-    from langchain.agents.middleware.human_in_the_loop import HITLResponse
     from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
     from langchain_core.messages.tool import ToolMessage, tool_call
     from langgraph.channels import UntrackedValue
     from langgraph.errors import GraphBubbleUp
     from langgraph.runtime import get_runtime
-    from langgraph.types import interrupt
-    from pydantic import WrapValidator
 
 
 T = TypeVar("T")
 
-_DECISIONS = ["approve", "edit", "reject"]
 # Each provider's integration keeps the provider's own words for why a reply ended.
 _STOP_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
 _CUT_OFF = {
@@ -55,11 +49,13 @@ class GraphRun(dict[str, Any]):
 
     Attributes:
         natives: The agent's own tools that this invocation has met, if they are governed.
+        asked_model: This invocation has taken a model step, so it has not paused since the last.
         refused_last_tool: A `return_direct` tool was refused, so the run must not end on it.
     """
 
     def __init__(self) -> None:
         self.natives: dict[str, kit.NativeTool] = {}
+        self.asked_model = False
         self.refused_last_tool = False
         self._lock = threading.Lock()
         self._opened: Future[AgentRun] | None = None
@@ -228,48 +224,3 @@ def from_result(name: str, result: ToolResult) -> ToolMessage:
         status="error" if result.is_error else "success",
         artifact=None if result.error is None else {"error": result.error.value},
     )
-
-
-def ask(waiting: Sequence[WaitingCall]) -> dict[str, dict[str, Any]]:
-    """Interrupt the graph to ask for approval. On resuming, return each call's decision."""
-    requests = {pending.call.id: pending.request for pending in waiting if pending.request}
-
-    def decisions(response: Any, validate: Callable[[Any], object]) -> dict[str, Decision]:
-        validate(response)  # Its result would lack `by` and `remember`.
-        answers = response["decisions"]
-        if len(answers) != len(requests):
-            raise ValueError(f"give one decision for each of the {len(requests)} requests")
-        pairs = zip(requests.items(), answers, strict=True)
-        return {id: _decision(request.call.name, answer) for (id, request), answer in pairs}
-
-    question = {
-        "action_requests": [
-            {"name": each.call.name, "args": each.call.arguments, "description": each.reason}
-            | ({"rules": each.rules} if each.rules else {})
-            for each in requests.values()
-        ],
-        "review_configs": [
-            {"action_name": each.call.name, "allowed_decisions": _DECISIONS}
-            for each in requests.values()
-        ],
-    }
-    # LangGraph keeps an answer only if it fits the schema, so a wrong one can be given again.
-    schema: Any = Annotated[HITLResponse, WrapValidator(decisions)]
-    decided = interrupt(question, response_schema=schema) if requests else {}
-    return {
-        pending.call.id: attrs.asdict(decided.get(pending.call.id, Decision(True)))
-        for pending in waiting
-    }
-
-
-def _decision(name: str, answer: Any) -> Decision:
-    if answer["type"] not in _DECISIONS:
-        raise ValueError(f"a decision's type is one of {', '.join(_DECISIONS)}")
-    extra = {"by": answer.get("by"), "remember": answer.get("remember")}
-    if not isinstance(extra["by"], str | None):
-        raise ValueError("a decision's `by` is text")
-    if answer["type"] != "edit":
-        return Decision(answer["type"] == "approve", answer.get("message"), **extra)
-    if answer["edited_action"]["name"] != name:
-        raise ValueError(f"an edit may change the arguments of {name}, but not the tool")
-    return Decision(True, arguments=answer["edited_action"]["args"], **extra)

@@ -27,6 +27,7 @@ class OpenAiAgentsRun:
 
     Attributes:
         width: How many function calls the SDK runs at a time, if the host has limited that.
+        tool_choice: The run's own `tool_choice`, which wins over an agent's.
         decisions: The host's full decisions on the calls that had paused.
         unanswered: The calls of this turn whose output must not become the run's final output.
     """
@@ -35,6 +36,7 @@ class OpenAiAgentsRun:
         self.result: RunResult | RunResultStreaming | None = None
         self.loop: asyncio.AbstractEventLoop | None = None
         self.width: int | None = None
+        self.tool_choice: object = None
         self.decisions: dict[str, Decision] = {}
         self.unanswered: set[str] = set()
         self._runs = runs
@@ -47,6 +49,7 @@ class OpenAiAgentsRun:
         self._earlier: set[str] = set()  # The ids of the calls of earlier turns.
         self._paused: list[Any] = []
         self._asked_model = False
+        self._last_agent: Agent[Any] | None = None
 
     @property
     def opened(self) -> kit.AgentRun:
@@ -113,7 +116,7 @@ class OpenAiAgentsRun:
         resumed = {c.call.name for turn in self._turns for c in turn.calls.values() if c.resumed}
         resumed &= {each.call.name for each in run.waiting().values()} | self._natives.keys()
         if self._runs.governs:
-            own = await natives.governed(self, own, run.offered() | resumed)
+            own = await natives.governed(self, own, run.offered(self._forced(agent)) | resumed)
         definitions = run.definitions()
         self._listed = {each["name"] for each in definitions} | set(map(natives.name_of, own))
         definitions += [
@@ -209,6 +212,13 @@ class OpenAiAgentsRun:
         if result.is_error or context.tool_name in ("tool_search", "read_result"):
             self.unanswered.add(context.tool_call_id)
         return natives.to_output(result)
+
+    def _forced(self, agent: Agent[Any]) -> list[str]:
+        """The tool that the agent's step must call. The SDK usually forces only the first step."""
+        is_first, self._last_agent = agent is not self._last_agent, agent
+        choice = self.tool_choice or agent.model_settings.tool_choice
+        applies = is_first or not agent.reset_tool_choice
+        return [choice] if applies and isinstance(choice, str) and choice in self._natives else []
 
     def _meant(self, name: str) -> str:
         return self.opened.repair(ToolCall(name)).name

@@ -7,6 +7,7 @@
 | any other | only the choice of whether the model is offered the tool |
 """
 
+import copy
 import json
 import logging
 from collections.abc import Container
@@ -20,14 +21,18 @@ from agentkit.tools import ErrorKind, ToolCall, ToolResult
 with needs_extra("openai-agents"):
     import agents
     from agents import FunctionTool, RunContextWrapper, Tool
-    from agents.tool import invoke_function_tool
+    from agents.tool import (
+        invoke_function_tool,
+        resolve_function_tool_failure_error_function,
+        set_function_tool_failure_error_function,
+    )
 
 if TYPE_CHECKING:
     from agentkit.adapters._frameworks._openai_agents import OpenAiAgentsRun
 
 _logger = logging.getLogger("agentkit.adapters")
 
-# The SDK reports a function tool's exception to the model as a text that starts like this.
+# By default, the SDK tells the model of a tool's exception in a text that starts like this.
 _FAILED = "An error occurred while "
 _DECODER = json.JSONDecoder(parse_constant=int)  # `int` refuses NaN.
 _MEDIA = (agents.ToolOutputImage, agents.ToolOutputFileContent)
@@ -111,8 +116,7 @@ def _function_tool(run: "OpenAiAgentsRun", tool: FunctionTool) -> FunctionTool:
     async def on_invoke(context: Any, sent: str) -> Any:
         async def invoke(arguments: dict[str, Any], approved: bool) -> ToolResult:
             text = sent if _read(sent) == arguments else json.dumps(arguments)
-            value = await invoke_function_tool(function_tool=tool, context=context, arguments=text)
-            failed = isinstance(value, str) and value.startswith(_FAILED)
+            value, failed = await _invoke(tool, context, text)
             error = ErrorKind.FAILED if failed else None
             return ToolResult(_split(value)[0], value=value, error=error)
 
@@ -156,6 +160,21 @@ def _function_tool(run: "OpenAiAgentsRun", tool: FunctionTool) -> FunctionTool:
         last = agents.ToolOutputGuardrail[Any](skip_output_schema)
         governed.tool_output_guardrails = [*(tool.tool_output_guardrails or ()), last]
     return governed
+
+
+async def _invoke(tool: FunctionTool, context: Any, arguments: str) -> tuple[Any, bool]:
+    """Run the tool as the SDK does. Give its output, and whether that reports an exception."""
+    errors: list[Exception] = []
+    wording = resolve_function_tool_failure_error_function(tool)
+    if wording is not None and wording is not agents.default_tool_error_function:
+
+        def note(context: RunContextWrapper[Any], error: Exception) -> Any:
+            errors.append(error)
+            return wording(context, error)
+
+        tool = set_function_tool_failure_error_function(copy.copy(tool), note)
+    value = await invoke_function_tool(function_tool=tool, context=context, arguments=arguments)
+    return value, bool(errors) or (isinstance(value, str) and value.startswith(_FAILED))
 
 
 def _split(value: Any) -> tuple[str, list[Any]]:

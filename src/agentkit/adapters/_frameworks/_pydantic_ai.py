@@ -236,7 +236,7 @@ class GoverningToolset(WrapperToolset[Any]):
 
     def _as_json(self, definition: ToolDefinition, values: dict[str, Any]) -> Any:
         """The JSON that `values` were validated from or, if a hook has changed them, their own."""
-        now = _jsonable(values)
+        now = jsonable(values)
         for index, (name, validated, sent) in enumerate(self.validated):
             if name == definition.name and validated == now:
                 del self.validated[index]
@@ -267,10 +267,10 @@ class _RecordingValidator:
         return self._record(input, self.validator.validate_json(input, **options))
 
     def validate_python(self, input: Any, **options: Any) -> Any:
-        return self._record(_jsonable(input), self.validator.validate_python(input, **options))
+        return self._record(jsonable(input), self.validator.validate_python(input, **options))
 
     def _record(self, sent: Any, values: Any) -> Any:
-        self.validated.append((self.name, _jsonable(values), sent))
+        self.validated.append((self.name, jsonable(values), sent))
         return values
 
 
@@ -303,5 +303,5 @@ def as_native(definition: ToolDefinition) -> kit.NativeTool:
     )
 
 
-def _jsonable(values: Any) -> Any:
+def jsonable(values: Any) -> Any:
     return to_jsonable_python(values, serialize_unknown=True, bytes_mode="base64")

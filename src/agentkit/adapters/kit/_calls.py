@@ -34,6 +34,8 @@ class RequestedCall:
             whether a person approved them. It returns the text that the model would read, with
             the framework's own result as `value`.
         needs_approval: The framework itself wants approval for this call. The session then asks.
+        approved: A person has approved exactly this call, in answer to another question than the
+            session's. The session then does not pause to ask again.
         own_result: What `invoke` returned, or a `failed` result with the `exception` that it
             raised. It is `None` if the tool did not run to its end.
     """
@@ -44,6 +46,7 @@ class RequestedCall:
         default=None, kw_only=True
     )
     needs_approval: bool = attrs.field(default=False, kw_only=True)
+    approved: bool = attrs.field(default=False, kw_only=True)
     own_result: ToolResult | None = attrs.field(default=None, init=False)
 
     def is_unchanged(self, result: ToolResult) -> bool:

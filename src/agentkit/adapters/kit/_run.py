@@ -24,12 +24,13 @@ from agentkit.adapters.kit._native import (
     turn_calls,
 )
 from agentkit.adapters.kit._turn import Turn
-from agentkit.errors import AgentKitError, ApprovalError
+from agentkit.errors import AgentKitError, ApprovalError, DefinitionError
 from agentkit.session import BlockingSession, Decision, Session
 from agentkit.session import _internal as internal
 from agentkit.session._internal import PendingCall, as_decision, pending_turns
 from agentkit.tools import ErrorKind, Request, ToolCall, ToolResult, Verdict
 
+_YES = Decision(True)
 _NOT_WAITING = (
     "The call {!r} is not waiting in this session: it was decided already, or the session's state "
     "was not restored. A factory must pass the last state that `save` got to Session(state=...), "
@@ -149,9 +150,25 @@ class AgentRun:
                 raise name_clash(name)
         self._natives.by_name = by_name
 
-    def offered(self) -> set[str]:
-        """The names of the declared native tools that the model may see now."""
-        return {tool.name for tool in self.session.tools()} & self._natives.by_name.keys()
+    def offered(self, forced: Iterable[str] = ()) -> set[str]:
+        """The names of the declared native tools that the model may see now.
+
+        Args:
+            forced: The tools among which the host's `tool_choice` makes the model choose. Deferred
+                ones are loaded, since a provider refuses a request that forces a tool it lacks.
+
+        Raises:
+            DefinitionError: The session hides all of the `forced` tools.
+        """
+        natives = self._natives.by_name
+        if forced := {*forced}:
+            usable = [name for name in forced if self.load(name)]
+            if not usable and natives.keys() >= forced:
+                raise DefinitionError(
+                    f"The agent's tool choice forces {' or '.join(sorted(forced))}, which the "
+                    "session hides. Allow the tool, or do not force it."
+                )
+        return {tool.name for tool in self.session.tools()} & natives.keys()
 
     def load(self, name: str) -> bool:
         """Offer a deferred tool from now on. Returns whether the session may use that tool."""
@@ -210,7 +227,8 @@ class AgentRun:
         """
         caller = self.session.caller.id
         found = {
-            each.call.id: WaitingCall(each.call, each.request)
+            # A call that was simply approved already waits only for the calls before it.
+            each.call.id: WaitingCall(each.call, None if each.decision == _YES else each.request)
             for turn in pending_turns(self.session).turns
             for each in turn
             if each.caller == caller
@@ -280,8 +298,10 @@ class AgentRun:
         decisions = [each.decision and as_decision(each.decision) for each in requested]
         taken = await self._take_and_save([each.call.id for each in requested if each.decision])
         ready = [
-            decided(taken[call.id], call, decision) if decision else PendingCall(call, "")
-            for call, decision in zip(calls, decisions, strict=True)
+            decided(taken[call.id], call, decision)
+            if decision
+            else PendingCall(call, "", decision=_YES if each.approved else None)
+            for each, call, decision in zip(requested, calls, decisions, strict=True)
         ]
         try:
             work = partial(
