@@ -146,7 +146,7 @@ def _repaired(run: AgentRun, request: ModelRequest[Any], response: Any) -> Any:
         # The tools for structured output are in no list that middleware sees.
         return run.load(name)
 
-    answered = graph.answered(response.result)  # These are calls for structured output.
+    answered = {*graph.answered(response.result)}  # These are calls for structured output.
     for message in response.result:
         if isinstance(message, AIMessage):
             graph.repair_calls(message, is_ours)

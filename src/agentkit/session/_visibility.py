@@ -58,11 +58,18 @@ class ToolTable:
 
 
 @attrs.define(eq=False, repr=False)
-class _VisibleDeferred:
-    """The deferred tools that were visible under `key`, and the prompt text about them."""
+class _View:
+    """What is visible of a table under each extension's `hides_revision`. It fills in on demand.
 
-    key: object
-    tools: list[Tool]
+    Attributes:
+        offered: The names that were loaded, and the tools that were offered with them.
+        text: The prompt text about the deferred tools.
+    """
+
+    table: ToolTable
+    revisions: list[object]
+    offered: tuple[list[str], list[Tool]] | None = None
+    deferred: list[Tool] | None = None
     text: str | None = None
 
 
@@ -85,7 +92,7 @@ class Visibility:
     loaded: dict[str, None] = attrs.field(factory=dict)
     order: dict[str, None] = attrs.field(factory=dict)
     _table: ToolTable | None = attrs.field(default=None, init=False)
-    _deferred: _VisibleDeferred | None = attrs.field(default=None, init=False)
+    _view: _View | None = attrs.field(default=None, init=False)
 
     def narrowed(self, caller: Caller | None, only: Iterable[str] | None) -> "Visibility":
         """The view of a child session."""
@@ -184,24 +191,27 @@ class Visibility:
 
     def offered(self) -> list[Tool]:
         """What the model may see now. Each tool keeps its position, and new ones come last."""
-        table = self.table()
-        tools = [*table.eager, built_in("read_result")]
-        if self._has_deferred(table):
-            tools.append(built_in("tool_search"))
-        tools += filter(None, map(table.by_name.get, list(self.loaded)))
-        visible = {tool.name: tool for tool in tools if self.is_visible(tool)}
-        self.order |= dict.fromkeys(visible)
-        return [visible[name] for name in list(self.order) if name in visible]
+        view, loaded = self._current_view(), list(self.loaded)
+        if view.offered is None or view.offered[0] != loaded:
+            tools = [*view.table.eager, built_in("read_result")]
+            if self._has_deferred(view):
+                tools.append(built_in("tool_search"))
+            tools += filter(None, map(view.table.by_name.get, loaded))
+            visible = {tool.name: tool for tool in tools if self.is_visible(tool)}
+            self.order |= dict.fromkeys(visible)
+            view.offered = loaded, [visible[name] for name in list(self.order) if name in visible]
+        return list(view.offered[1])
 
     def deferred(self) -> list[Tool]:
-        return list(self._visible_deferred(self.table()).tools)
+        return list(self._visible_deferred(self._current_view()))
 
     def search_instructions(self) -> str:
-        deferred = self._visible_deferred(self.table())
-        if not deferred.tools or not self.is_visible(built_in("tool_search")):
-            return ""
-        deferred.text = deferred.text or overview(deferred.tools)
-        return deferred.text
+        view = self._current_view()
+        if view.text is None:
+            deferred = self._visible_deferred(view)
+            can_search = deferred and self.is_visible(built_in("tool_search"))
+            view.text = overview(deferred) if can_search else ""
+        return view.text
 
     def check_names(self) -> None:
         """Raise if an extension's tool has a name that is taken."""
@@ -212,23 +222,29 @@ class Visibility:
                 claim_name({} if other is None else {tool.name: other}, tool)
             taken[tool.name] = tool
 
-    def _has_deferred(self, table: ToolTable) -> bool:
-        # The first deferred tool is usually visible, and then the others need not be asked about.
-        first_is_visible = any(map(self.is_visible, table.deferred[:1]))
-        return first_is_visible or bool(self._visible_deferred(table).tools)
-
-    def _visible_deferred(self, table: ToolTable) -> _VisibleDeferred:
-        """Ask about every deferred tool, unless no extension's answers can have changed."""
+    def _current_view(self) -> _View:
+        """The last view, unless the tools or an extension's answers about them may have changed."""
+        view, table = self._view, self.table()
         revisions = [each.hides_revision for each in self.extensions()]
-        key = (table, revisions)
-        if self._deferred is None or self._deferred.key != key or None in revisions:
-            self._deferred = _VisibleDeferred(key, list(filter(self.is_visible, table.deferred)))
-        return self._deferred
+        if not view or view.table is not table or view.revisions != revisions or None in revisions:
+            view = self._view = _View(table, revisions)
+        return view
+
+    def _has_deferred(self, view: _View) -> bool:
+        # The first deferred tool is usually visible, and then the others need not be asked about.
+        first_is_visible = any(map(self.is_visible, view.table.deferred[:1]))
+        return first_is_visible or bool(self._visible_deferred(view))
+
+    def _visible_deferred(self, view: _View) -> list[Tool]:
+        if view.deferred is None:
+            view.deferred = list(filter(self.is_visible, view.table.deferred))
+        return view.deferred
 
     def _unknown(self, name: str) -> str:
-        table = self.table()
+        view = self._current_view()
+        table = view.table
         candidates = [table.by_name.get(n) or built_in(n) for n in table.names.candidates(name)]
-        can_search = self._has_deferred(table) and self.is_visible(built_in("tool_search"))
+        can_search = self._has_deferred(view) and self.is_visible(built_in("tool_search"))
         names = [each.name for each in candidates if self.is_visible(each)]
         text = f"There is no tool named {name[:_NAME_SHOWN]!r}."
         if similar := nearest(name, (n for n in names if can_search or n != "tool_search")):

@@ -107,7 +107,7 @@ class Extension:
         state_is_optional: Whether a session without this extension may discard its saved state.
         hides_revision: A value that changes whenever the answers of `hides` may, so that sessions
             can keep those answers. If a class overrides `hides` and not this, it is `None`, and
-            then every deferred tool is asked about at each model step.
+            then every tool is asked about at each model step.
     """
 
     name: str = "Extension"

@@ -1,7 +1,6 @@
 """One run in Google ADK: the tools of each model request, and their calls."""
 
 import asyncio
-import copy
 from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
@@ -207,8 +206,9 @@ class AdkRun:
         """A copy of `tool` that goes through the session, which also asks in its place."""
         if _is_routed(tool) or convert.steers(tool):
             return tool
-        twin = copy.copy(tool)
+        twin = object.__new__(type(tool))
         vars(twin).update(
+            vars(tool),
             run_async=partial(self._call_native, tool),
             check_require_confirmation=self.awaits_answer,
             agentkit_governed=True,

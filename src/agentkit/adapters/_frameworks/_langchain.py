@@ -49,18 +49,21 @@ class GraphRun(dict[str, Any]):
 
     Attributes:
         natives: The agent's own tools that this invocation has met, if they are governed.
+        noted: The `id()` of each of those.
         asked_model: This invocation has taken a model step, so it has not paused since the last.
         refused_last_tool: A `return_direct` tool was refused, so the run must not end on it.
     """
 
     def __init__(self) -> None:
-        self.natives: dict[str, kit.NativeTool] = {}
+        self.natives: dict[str, tuple[object, kit.NativeTool]] = {}
+        self.noted: set[int] = set()
         self.asked_model = False
         self.refused_last_tool = False
         self._lock = threading.Lock()
         self._opened: Future[AgentRun] | None = None
         self._run: AgentRun | None = None
         self._users = 0
+        self._has_begun = False
         self._outcome: Literal["success", "failed", "unknown"] | None = None
         self._turn: tuple[object, Turn] | None = None
 
@@ -81,11 +84,13 @@ class GraphRun(dict[str, Any]):
     ) -> AsyncIterator[AgentRun]:
         """Yield the run. After a failure, a pause or `finish`, the last node to leave ends it."""
         run = await self._open(runs)
-        prompts = [message for message in history if isinstance(message, HumanMessage)]
         with self._lock:
             self._users += 1
             # This opens a new request if other middleware caught a failure that ended the last one.
-            run.begin(str(prompts[-1].text) if prompts else "")
+            if not self._has_begun:
+                prompts = [message for message in history if isinstance(message, HumanMessage)]
+                run.begin(str(prompts[-1].text) if prompts else "")
+                self._has_begun = True
         try:
             yield run
         except BaseException as error:
@@ -97,14 +102,15 @@ class GraphRun(dict[str, Any]):
                 self._users -= 1
                 outcome = None if self._users else self._outcome
             if outcome is not None:
-                self._outcome = None
+                self._outcome, self._has_begun = None, False
                 await run.end(outcome)
 
-    def declare(self, run: AgentRun, natives: Iterable[kit.NativeTool]) -> None:
+    def declare(self, run: AgentRun, tools: Iterable[tuple[object, kit.NativeTool]]) -> None:
+        """Add these tools to the run's. Each replaces any earlier one of its name."""
         with self._lock:
-            if new := {n.name: n for n in natives if self.natives.get(n.name) is not n}:
-                run.declare((self.natives | new).values())
-                self.natives |= new
+            natives = self.natives | {native.name: (tool, native) for tool, native in tools}
+            run.declare(native for _, native in natives.values())
+            self.natives, self.noted = natives, {id(tool) for tool, _ in natives.values()}
 
     def finish(self) -> None:
         self._outcome = "success"
@@ -179,14 +185,14 @@ def repair_calls(message: AIMessage, is_ours: Callable[[str], bool]) -> None:
         taken.add(call["id"])
 
 
-def answered(history: Sequence[BaseMessage]) -> list[str]:
-    return [message.tool_call_id for message in history if isinstance(message, ToolMessage)]
+def answered(history: Sequence[BaseMessage]) -> Iterator[str]:
+    return (message.tool_call_id for message in history if isinstance(message, ToolMessage))
 
 
 def unanswered(history: Sequence[BaseMessage], others: Container[str]) -> list[str]:
     """The ids of the session's calls in the last turn that have no result, in the model's order."""
     calls, since = _last_turn(history)
-    done = answered(since)
+    done = {*answered(since)}
     return [call["id"] for call in calls if call["name"] not in others and call["id"] not in done]
 
 

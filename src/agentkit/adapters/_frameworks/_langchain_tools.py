@@ -74,11 +74,12 @@ class GraphTools:
 
     def note(self, tools: Sequence[Any]) -> None:
         """Tell the run of the agent's own tools among these."""
-        own = [tool for tool in tools if isinstance(tool, BaseTool)]
+        new = [tool for tool in tools if id(tool) not in self.graph_run.noted]
+        own = [tool for tool in new if isinstance(tool, BaseTool)]
         if self.schemas is None:
             self.run.other_tools.update(tool.name for tool in own)
-        else:
-            self.graph_run.declare(self.run, [self.schemas.read(tool)[0] for tool in own])
+        elif own:
+            self.graph_run.declare(self.run, [(each, self.schemas.read(each)[0]) for each in own])
 
     def _relisted(self, request: ModelRequest[Any], changes: dict[str, Any]) -> None:
         if "tools" in changes or "tool_choice" in changes:

@@ -43,7 +43,9 @@ class OpenAiAgentsRun:
         self._input = input
         self._run: kit.AgentRun | None = None
         self._listed: set[str] = set()
-        self._natives: dict[str, agents.FunctionTool] = {}
+        self._own = natives.OwnTools(self)
+        self._natives = self._own.functions
+        self._ours: tuple[object, list[Tool]] = [], []
         self._turns: list[SdkTurn] = []  # The current turn, and any calls that run apart from it.
         self._replies: dict[str, str] = {}  # The texts of the calls that need no turn, by id.
         self._earlier: set[str] = set()  # The ids of the calls of earlier turns.
@@ -102,10 +104,8 @@ class OpenAiAgentsRun:
             for each in agent.handoffs
         )
         if self._runs.governs:
-            self._natives = {
-                natives.name_of(t): t for t in own if isinstance(t, agents.FunctionTool)
-            }
-            run.declare(filter(None, map(partial(natives.describe, run), own)))
+            self._own.update(own)
+            run.declare(self._own.described)
         else:
             run.warn_ungoverned(tool.name for tool in own)
             run.other_tools.update(tool.name for tool in own)
@@ -116,24 +116,17 @@ class OpenAiAgentsRun:
         resumed = {c.call.name for turn in self._turns for c in turn.calls.values() if c.resumed}
         resumed &= {each.call.name for each in run.waiting().values()} | self._natives.keys()
         if self._runs.governs:
-            own = await natives.governed(self, own, run.offered(self._forced(agent)) | resumed)
+            listed = await self._own.governed(run.offered(self._forced(agent)) | resumed)
+        else:
+            listed = [(natives.name_of(tool), tool) for tool in own]
         definitions = run.definitions()
-        self._listed = {each["name"] for each in definitions} | set(map(natives.name_of, own))
+        self._listed = {*(each["name"] for each in definitions), *dict(listed)}
         definitions += [
             {"name": name, "description": "", "parameters": {}} for name in resumed - self._listed
         ]
-        ours = [
-            agents.FunctionTool(
-                each["name"],
-                each["description"],
-                each["parameters"],
-                self._invoke,
-                strict_json_schema=False,
-                needs_approval=self.needs_approval,
-            )
-            for each in definitions
-        ]
-        return [*own, *ours]
+        if definitions != self._ours[0]:
+            self._ours = definitions, [*map(self._session_tool, definitions)]
+        return [*(tool for _, tool in listed), *self._ours[1]]
 
     async def before_model(self, context: RunContextWrapper[Any], items: list[Any]) -> None:
         for turn in self._turns:
@@ -212,6 +205,16 @@ class OpenAiAgentsRun:
         if result.is_error or context.tool_name in ("tool_search", "read_result"):
             self.unanswered.add(context.tool_call_id)
         return natives.to_output(result)
+
+    def _session_tool(self, definition: dict[str, Any]) -> Tool:
+        return agents.FunctionTool(
+            definition["name"],
+            definition["description"],
+            definition["parameters"],
+            self._invoke,
+            strict_json_schema=False,
+            needs_approval=self.needs_approval,
+        )
 
     def _forced(self, agent: Agent[Any]) -> list[str]:
         """The tool that the agent's step must call. The SDK usually forces only the first step."""

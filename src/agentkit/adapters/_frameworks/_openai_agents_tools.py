@@ -13,6 +13,8 @@ import logging
 from collections.abc import Container
 from typing import TYPE_CHECKING, Any
 
+import attrs
+
 from agentkit._util.errors import needs_extra
 from agentkit.adapters import kit
 from agentkit.adapters._frameworks import _openai_agents_local as local
@@ -63,7 +65,7 @@ def to_output(result: ToolResult) -> Any:
     return [agents.ToolOutputText(text=text), *pictures] if pictures else text
 
 
-def describe(run: kit.AgentRun, tool: Tool) -> kit.NativeTool | None:
+def _describe(run: kit.AgentRun, tool: Tool) -> kit.NativeTool | None:
     """The tool for the session, or `None` if its calls never reach this process's hooks."""
     if isinstance(tool, FunctionTool):
         schema, options = tool.params_json_schema, {}
@@ -77,19 +79,61 @@ def describe(run: kit.AgentRun, tool: Tool) -> kit.NativeTool | None:
     return local.describe(tool)
 
 
-async def governed(run: "OpenAiAgentsRun", tools: list[Tool], shown: Container[str]) -> list[Tool]:
-    """The tools that the model may see, each going through the session."""
-    kept: list[Tool] = []
-    for tool in tools:
+@attrs.define(eq=False)
+class _Entry:
+    tool: Tool
+    fields: dict[str, Any]  # The tool's attributes at the time it was read.
+    name: str
+    native: kit.NativeTool | None
+    copy: Any = None
+
+
+class OwnTools:
+    """The agent's own tools at the current step. A tool is read and copied only when it changes.
+
+    Attributes:
+        functions: The function tools, by name.
+        described: The tools that go through the session.
+    """
+
+    def __init__(self, run: "OpenAiAgentsRun") -> None:
+        self.functions: dict[str, FunctionTool] = {}
+        self.described: list[kit.NativeTool] = []
+        self._run = run
+        self._entries: dict[int, _Entry] = {}
+
+    def update(self, tools: list[Tool]) -> None:
+        known, self._entries = self._entries, {}
+        for tool in tools:
+            entry = known.get(id(tool))
+            if entry is None or entry.fields != vars(tool):
+                native = _describe(self._run.opened, tool)
+                entry = _Entry(tool, {**vars(tool)}, name_of(tool), native)
+            self._entries[id(tool)] = entry
+        if [*known.values()] != (entries := [*self._entries.values()]):
+            self.described = [each.native for each in entries if each.native]
+            self.functions.clear()
+            self.functions.update(
+                (each.name, each.tool) for each in entries if isinstance(each.tool, FunctionTool)
+            )
+
+    async def governed(self, shown: Container[str]) -> list[tuple[str, Tool]]:
+        """The tools that the model may see, each going through the session, with their names."""
+        kept = []
+        for each in self._entries.values():
+            if each.native is None:
+                is_search = isinstance(each.tool, agents.ToolSearchTool)
+                if is_search or await self._run.opened.permits(kit.NativeTool(each.name)):
+                    kept.append((each.name, each.tool))
+            elif each.name in shown:
+                each.copy = each.copy or self._copy(each.tool)
+                kept.append((each.name, each.copy))
+        return kept
+
+    def _copy(self, tool: Tool) -> Any:
         if isinstance(tool, FunctionTool):
-            kept += [_function_tool(run, tool)] if name_of(tool) in shown else []
-        elif local.describe(tool) is not None:
-            kept += [local.governed(lambda: run, tool)] if tool.name in shown else []
-        elif isinstance(tool, agents.ToolSearchTool) or await run.opened.permits(
-            kit.NativeTool(tool.name)
-        ):
-            kept.append(tool)
-    return kept
+            return _function_tool(self._run, tool)
+        return local.governed(lambda: self._run, tool)
 
 
 async def declares_approval(
@@ -150,7 +194,7 @@ def _function_tool(run: "OpenAiAgentsRun", tool: FunctionTool) -> FunctionTool:
 
         return agents.ToolInputGuardrail(check, guardrail.get_name())
 
-    # `copy.copy` would make the schema strict again, at every step.
+    # `copy.copy` would make the schema strict again.
     governed = object.__new__(type(tool))
     vars(governed).update(vars(tool))
     governed.on_invoke_tool, governed.needs_approval = on_invoke, run.needs_approval

@@ -30,7 +30,7 @@ class RunTools:
         self._session = session
         self._natives = natives
         self.others: set[str] = set()
-        self._listed: tuple[object, ToolListing] | None = None
+        self._listed: tuple[object, set[str], list[dict[str, Any]]] | None = None
 
     def tools(self) -> list[Tool]:
         return self._without_natives(self._session.tools())
@@ -39,19 +39,21 @@ class RunTools:
         return self._without_natives(self._session.deferred())
 
     def definitions(self) -> list[dict[str, Any]]:
-        tools = self.tools(), self.deferred()
-        if self._listed is None or self._listed[0] != tools:
-            self._listed = tools, ToolListing.of(self)
-        listing = self._listed[1]
-        if clashes := sorted(self.others.intersection(listing.names.values())):
-            raise name_clash(clashes[0])
-        for tool in listing.shown:
-            if tool not in _definitions:
-                _definitions[tool] = json.dumps(listing.definition(tool))
-        return [
-            json.loads(_definitions[tool]) | {"name": listing.names[tool.name]}
-            for tool in listing.shown
-        ]
+        key = self._session.tools(), self._session.deferred()
+        if self._listed is None or self._listed[0] != key:
+            listing = ToolListing.of(self)
+            for tool in listing.shown:
+                if tool not in _definitions:
+                    _definitions[tool] = json.dumps(listing.definition(tool))
+            definitions = [
+                json.loads(_definitions[tool]) | {"name": listing.names[tool.name]}
+                for tool in listing.shown
+            ]
+            self._listed = key, {*listing.names.values()}, definitions
+        _, names, definitions = self._listed
+        if clashes := self.others & names:
+            raise name_clash(min(clashes))
+        return list(definitions)
 
     def names(self) -> dict[str, str]:
         """The legal name of each of the session's tools, by its real name."""

@@ -144,11 +144,13 @@ class AgentRun:
         Raises:
             DefinitionError: The session has a tool of the same name, or an option does not fit.
         """
-        by_name = {each.name: self._adapter.stand_ins.of(each) for each in tools}
+        if (declared := list(tools)) == self._natives.declared:
+            return
+        by_name = {each.name: self._adapter.stand_ins.of(each) for each in declared}
         for name in by_name.keys() - self._natives.by_name.keys():
             if self._plain_session.find_tool(name, hidden=True):
                 raise name_clash(name)
-        self._natives.by_name = by_name
+        self._natives.by_name, self._natives.declared = by_name, declared
 
     def offered(self, forced: Iterable[str] = ()) -> set[str]:
         """The names of the declared native tools that the model may see now.
@@ -160,15 +162,14 @@ class AgentRun:
         Raises:
             DefinitionError: The session hides all of the `forced` tools.
         """
-        natives = self._natives.by_name
         if forced := {*forced}:
             usable = [name for name in forced if self.load(name)]
-            if not usable and natives.keys() >= forced:
+            if not usable and self._natives.by_name.keys() >= forced:
                 raise DefinitionError(
                     f"The agent's tool choice forces {' or '.join(sorted(forced))}, which the "
                     "session hides. Allow the tool, or do not force it."
                 )
-        return {tool.name for tool in self.session.tools()} & natives.keys()
+        return {tool.name for tool in self.session.tools()} & self._natives.by_name.keys()
 
     def load(self, name: str) -> bool:
         """Offer a deferred tool from now on. Returns whether the session may use that tool."""
