@@ -19,8 +19,8 @@ class TestPydanticAi(AdapterContract):
     run = driver("pydantic_ai")
     cannot = {
         "test_return_direct_ends_the_run_unless_the_call_is_refused": "It has no such tools.",
-        "test_the_tools_of_an_agent_as_a_tool_are_governed_or_warned_of": (
-            "An agent is a tool only inside a plain function, which no capability can see into."
+        "test_an_agent_as_a_tool_cannot_write_in_plan_mode_by_any_option": (
+            "Such a tool is a plain function, which shows its agent only once it has run."
         ),
         "test_a_handoff_is_governed_or_warned_of_and_refused_in_plan_mode": "It has no handoffs.",
         "test_a_handoffs_target_is_governed": "It has no handoffs.",
@@ -39,6 +39,9 @@ class TestOpenAiAgents(AdapterContract):
 class TestLangChain(AdapterContract):
     run = driver("langchain")
     cannot = {
+        "test_an_agent_as_a_tool_cannot_write_in_plan_mode_by_any_option": (
+            "Such a tool is a plain function, which shows its agent only once it has run."
+        ),
         "test_a_handoffs_target_is_governed": "The target is a graph with its own middleware.",
     }
 

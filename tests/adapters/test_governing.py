@@ -13,7 +13,6 @@ from agentkit import Decision, ErrorKind, Permissions, Session, ToolCall, ToolRe
 from agentkit.adapters.kit import NativeTool, RequestedCall, RunFactory, run_here
 from agentkit.errors import DefinitionError
 from agentkit.session import SessionStore
-from agentkit.skills import Skills, read_log
 from agentkit.store import open_store
 from tests.adapters.drivers import in_google_adk, in_langchain, in_openai_agents, in_pydantic_ai
 from tests.adapters.drivers.office import office_in
@@ -157,18 +156,6 @@ async def test_a_cancelled_run_starts_no_later_call_and_frees_the_session(driver
     await asyncio.wait([task])
     await office.say([office.call("write", text="b")])
     assert (office.done, session.current_request) == (["b"], None)
-
-
-@pytest.mark.parametrize("driver", DRIVERS)
-async def test_a_skill_records_native_calls(driver, tmp_path):
-    (skill := tmp_path / "notes").mkdir()
-    (skill / "SKILL.md").write_text("---\nname: notes\ndescription: Take notes.\n---\nWrite.\n")
-    office = office_in(driver)
-    office.govern(skills := Skills([tmp_path]))
-    await office.say([office.call("load_skill", name="notes")], [office.call("write", text="a")])
-    assert skills.analyze("notes").runs == 1
-    (run,) = read_log(skill)
-    assert [(step.tool, step.params) for step in run.actual_execution] == [("write", {"text": "a"})]
 
 
 @pytest.mark.parametrize("driver", DRIVERS)

@@ -57,7 +57,9 @@ async def test_a_call_that_should_ask_but_cannot_pause_is_refused(office: Office
         return f"Paused for {len(paused)} calls."
 
     office.agent.tools = [delegate]
-    assert await office.say([office.call("delegate")]) == []
+    with logged_warnings() as warnings:
+        assert await office.say([office.call("delegate")]) == []
+    assert warnings == [], "The other agent is governed, so there is nothing to warn of."
     assert "Paused for 0 calls." in office.agent.results["c1"]
     assert (inner.done, inner.agent.session.pending(), session.pending()) == (["b"], [], [])
     assert "approval" in inner.agent.results["c101"]
@@ -95,6 +97,9 @@ async def test_an_agent_as_a_tool_is_one_call_which_plan_mode_refuses(office: Of
 
 async def test_the_tools_of_an_agent_as_a_tool_are_governed_or_warned_of(office: Office) -> None:
     await _is_governed_or_warned_of(office, "subagent", "subagent")
+
+
+async def test_an_agent_as_a_tool_cannot_write_in_plan_mode_by_any_option(office: Office) -> None:
     office.govern(PlanMode(start=True), govern={"subagent": {"read_only": True}})
     assert (await _enter(office, "subagent")).done == []
 

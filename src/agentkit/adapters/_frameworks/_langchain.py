@@ -220,6 +220,23 @@ def _last_turn(history: Sequence[BaseMessage]) -> tuple[list[Any], Sequence[Base
     return [], []
 
 
+def resumes_own_interrupt(request: Any) -> bool:
+    """Whether LangGraph runs this call again because the host has answered its `interrupt`."""
+    notes = _scratchpad(request)
+    return bool(notes and (notes.resume or notes.get_null_resume(False) is not None))
+
+
+def has_run_a_graph(request: Any) -> bool:
+    """Whether this call's tool has run a graph, such as another agent. Ask once it has ended."""
+    notes = _scratchpad(request)
+    return bool(notes and notes.subgraph_counter())
+
+
+def _scratchpad(request: Any) -> Any:
+    """LangGraph's notes on the call's task. No public API has what they say."""
+    return request.runtime.config["configurable"].get("__pregel_scratchpad")
+
+
 def from_result(name: str, result: ToolResult) -> ToolMessage:
     text, images = kit.model_content(result)
     blocks = [{"type": "image", "mime_type": kind, "base64": data} for kind, data in images]

@@ -76,13 +76,6 @@ def stored_decision(request: ToolCallRequest) -> Decision | None:
     return None if decided is None else Decision(**decided)
 
 
-def resumes_own_interrupt(request: ToolCallRequest) -> bool:
-    """Whether LangGraph runs this call again because the host has answered its `interrupt`."""
-    # There is no public way to tell. If this finds nothing, the person is only asked again.
-    scratchpad = request.runtime.config["configurable"].get("__pregel_scratchpad")
-    return bool(scratchpad and (scratchpad.resume or scratchpad.get_null_resume(False) is not None))
-
-
 def approved_in_review(request: ToolCallRequest, handler: object) -> tuple[str, Any] | None:
     """The name and arguments that a later `HumanInTheLoopMiddleware` has had approved.
 

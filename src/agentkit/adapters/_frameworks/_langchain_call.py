@@ -77,6 +77,9 @@ class GraphCall:
         """Take what the later middleware made of the call, and give the call's result."""
         if isinstance(output, Command) and output.graph == Command.PARENT:
             self._tools.graph_run.finish()  # No later hook is called after such a handoff.
+            if self._tools.schemas is not None:
+                target = f"the target of {self._request.tool_call['name']}"
+                self._run.warn_ungoverned([f"{target}, unless it has a SessionMiddleware too"])
         return output if self._failure is None else _with_text(output, self._failure)
 
     def _requested(self, name: str, arguments: dict[str, Any]) -> kit.RequestedCall:
@@ -127,6 +130,8 @@ class GraphCall:
                 return ToolResult("The tool paused.", error=ErrorKind.INTERRUPTED, exception=signal)
             except ValidationError as invalid:  # LangChain tells the model, and the run goes on.
                 return ToolResult(str(invalid), error=ErrorKind.FAILED, exception=invalid)
+            if graph.has_run_a_graph(self._request) and not requested.governed_inside:
+                self._run.warn_ungoverned([f"the tools inside {tool.name}"])
             texts, failed = [], False
             for message in _answers(output, input["id"]):
                 texts.append(_split(message.content)[0])
@@ -159,7 +164,7 @@ class GraphCall:
             self._approved = attempt if waiting.request else None
             return
         requested.decision = None
-        if is_first and approvals.resumes_own_interrupt(self._request):
+        if is_first and graph.resumes_own_interrupt(self._request):
             self._approved = attempt
         if attempt == self._approved and decision.approved:
             requested.approved = True

@@ -212,11 +212,14 @@ class GoverningToolset(WrapperToolset[Any]):
             try:
                 same = arguments == judged
                 values = tool_args if same else await _validated(tool, arguments, context)
-                value = await self.wrapped.call_tool(name, values, context, tool)
+                with pydantic_ai.capture_run_messages() as inner:
+                    value = await self.wrapped.call_tool(name, values, context, tool)
             except (ModelRetry, ToolFailed) as error:
                 return ToolResult(error.message, error=ErrorKind.FAILED, exception=error)
             except (pydantic_ai.ApprovalRequired, pydantic_ai.CallDeferred) as signal:
                 return ToolResult("The tool paused.", error=ErrorKind.INTERRUPTED, exception=signal)
+            if inner and not requested.governed_inside:
+                self.ours.run.warn_ungoverned([f"the tools inside {name}"])
             return ToolResult(text_of(value), value=value)
 
         requested = kit.RequestedCall(

@@ -38,6 +38,7 @@ class RequestedCall:
             session's. The session then does not pause to ask again.
         own_result: What `invoke` returned, or a `failed` result with the `exception` that it
             raised. It is `None` if the tool did not run to its end.
+        governed_inside: The tool has started a run that an adapter governs.
     """
 
     call: ToolCall
@@ -48,6 +49,7 @@ class RequestedCall:
     needs_approval: bool = attrs.field(default=False, kw_only=True)
     approved: bool = attrs.field(default=False, kw_only=True)
     own_result: ToolResult | None = attrs.field(default=None, init=False)
+    governed_inside: bool = attrs.field(default=False, init=False)
 
     def is_unchanged(self, result: ToolResult) -> bool:
         """Whether `result` says what the native tool said, so its own result can go out as is."""

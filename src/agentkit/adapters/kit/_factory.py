@@ -6,7 +6,7 @@ from inspect import isawaitable
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from agentkit._util.threads import in_thread
-from agentkit.adapters.kit._native import Govern, StandIns
+from agentkit.adapters.kit._native import Govern, StandIns, current_requested
 from agentkit.adapters.kit._run import AdapterState, AgentRun, enclosing_run
 from agentkit.errors import DefinitionError
 from agentkit.session import BlockingSession, Session, SessionStore
@@ -58,6 +58,8 @@ class RunFactory(Generic[Context]):
         """
         outer = enclosing_run.get(None)
         outer = outer if self.governs and outer and outer.is_calling else None
+        if outer is not None and (requested := current_requested()):
+            requested.governed_inside = True
         parent = outer.session if outer and outer.adapter is self._state else None
         if inherit and parent is not None:
             return AgentRun(parent.child(), None, self._state, nested=True)

@@ -125,7 +125,7 @@ class NativeTools(Extension):
         return tuple(self.by_name.values())
 
     def guard(self, check: Check) -> Verdict | None:
-        if (requested := _requested()) is None:
+        if (requested := current_requested()) is None:
             return None
         if raised_calls.get() - {requested}:  # The run is likely to end, and lose this result.
             return Verdict.deny(
@@ -150,7 +150,7 @@ def _checked(glob: object, options: Any) -> tuple[str, dict[str, Any]]:
     return glob, dict(options)
 
 
-def _requested() -> RequestedCall | None:
+def current_requested() -> RequestedCall | None:
     """What the adapter handed over for the call that is in the pipeline now."""
     active = current_call()
     if active is None or active.tool is None:
@@ -159,7 +159,7 @@ def _requested() -> RequestedCall | None:
 
 
 async def _invoke(**arguments: Any) -> ToolResult:
-    requested, active = _requested(), current_call()
+    requested, active = current_requested(), current_call()
     if requested is None or requested.invoke is None or active is None:
         raise ToolError("This tool has not run. It runs only when the model calls it directly.")
     requested.own_result = None
