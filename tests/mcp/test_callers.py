@@ -113,6 +113,28 @@ async def test_a_busy_connection_is_not_taken_and_a_cancelled_wait_frees_nothing
         assert (await session_of("bo").call("s__whoami")).text == "bo.token"
 
 
+async def test_a_place_that_goes_to_a_cancelled_wait_is_passed_on(
+    catalog, session_of, accounts, until
+):
+    async def call():
+        assert (await session_of("bo").call("s__whoami")).text == "bo.token"
+
+    async with (
+        McpServers(catalog, accounts.config, credentials=token_of, max_connections=1) as servers,
+        anyio.create_task_group() as tasks,
+    ):
+        pool = servers._host.pool
+        tasks.start_soon(session_of("ana").call, "s__wait")
+        await until(lambda: accounts.waiting)
+        async with anyio.create_task_group() as cancelled:
+            cancelled.start_soon(session_of("cy").call, "s__whoami")
+            await until(lambda: pool._waiting == 1)
+            cancelled.cancel_scope.cancel()
+        tasks.start_soon(call)
+        await until(lambda: pool._waiting == 2)
+        accounts.released = True
+
+
 async def test_a_caller_sees_and_calls_only_its_own_tools(catalog, session_of, accounts):
     accounts.extra = lambda user: [{"name": "purge"}] if user == "admin" else []
     admin, ana = session_of("admin"), session_of("ana")

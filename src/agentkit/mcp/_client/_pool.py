@@ -67,6 +67,7 @@ class ConnectionPool:
         finally:
             self._waiting -= 1
         try:
+            self.make_room()  # This connection is already idle if its caller was cancelled.
             yield
         finally:
             if connection in self._placed:  # It has no place if it was stopped while it waited.
