@@ -129,6 +129,14 @@ async def test_a_call_cut_by_a_crash_is_not_sent_again(catalog, session, plain, 
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a pipe that tells what is unread")
+@pytest.mark.parametrize("text", ["Connection closed", "SSE stream ended without a response"])
+async def test_a_servers_own_error_is_not_taken_for_its_end(catalog, session, plain, text):
+    async with McpServers(catalog, {"s": plain.knowing("refuse")}):
+        result = await session.call("s__refuse", {"error": {"code": -32000, "message": text}})
+        assert f"answered refuse with an error: {text}" in result.text
+        assert (await session.call("s__pid")).text == str(plain.pids()[0])
+
+
 async def test_a_call_that_a_dying_server_never_read_goes_to_the_next(catalog, session, plain):
     async def kill():
         await anyio.wait_all_tasks_blocked()

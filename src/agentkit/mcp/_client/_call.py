@@ -5,14 +5,13 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import anyio
-import httpx2
 from mcp import MCPError, types
 from mcp.client import InputRequiredRoundsExceededError
-from mcp.client.oauth import AuthorizationRequiredError, OAuthError
-from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, SessionNotFoundError
 from pydantic import ValidationError
 
+from agentkit.mcp._client._failures import is_disconnect, was_not_run
 from agentkit.mcp._client._requests import call_resource_tool, call_tool
+from agentkit.mcp._client._sdk_versions import AuthorizationRequiredError, OAuthError
 from agentkit.mcp._definitions import Definition
 from agentkit.tools import ErrorKind, ToolContext, ToolResult
 
@@ -47,29 +46,25 @@ async def send_call(
     except anyio.get_cancelled_exc_class():
         hangs.unanswered(started, tool_due or started + (timeout or math.inf))
         raise
-    except (TimeoutError, RequestTimeoutError):
+    except TimeoutError:
         hangs.unanswered(started, started)
         what = f"did not answer {name} within {timeout:g} s. {_CHECK_FIRST}"
         kind, bare = ErrorKind.TIMEOUT, True
-    except (SessionNotFoundError, AuthorizationRequiredError) as error:
-        if isinstance(error, AuthorizationRequiredError):
-            connection.needs_sign_in = error
+    except AuthorizationRequiredError as error:
+        connection.needs_sign_in = error
         connection.retire()
         return None
-    except ConnectionClosedError as error:
-        connection.retire()
-        cause = error.__cause__
-        # A failed POST never sent the call. A failed GET was fetching a sent call's answer.
-        if isinstance(cause, httpx2.ConnectError) and cause.request.method == "POST":
-            return None
-        if child is not None:
-            await connection.closed.wait()
-            if child.consumed <= start:
-                return None
-        what = f"was cut off before it answered {name}: outcome unknown. {_CHECK_FIRST}"
     except MCPError as error:
-        hangs.answered()
-        what, bare = await _refusal(connection, name, error, context), child is not None
+        if is_disconnect(error):
+            connection.retire()
+            if child is not None:
+                await connection.closed.wait()
+            if was_not_run(error) or (child is not None and child.consumed <= start):
+                return None
+            what = f"was cut off before it answered {name}: outcome unknown. {_CHECK_FIRST}"
+        else:
+            hangs.answered()
+            what, bare = await _refusal(connection, name, error, context), child is not None
     except OAuthError as error:
         what, bare = f"did not run {name}, as OAuth failed: {connection.cause(error)}.", True
     except InputRequiredRoundsExceededError:
@@ -95,11 +90,9 @@ async def _exchange(
     assert client is not None
     if "resources" in definition:
         work = partial(call_resource_tool, client, connection.owner.spec.name, name, arguments)
-    elif connection.transport.child and not connection.questions:
-        return await call_tool(client, name, arguments, context, timeout)
     else:
-        # The SDK's timeout misses a stall before sending, and counts the time of questions.
-        work = partial(call_tool, client, name, arguments, context, None)
+        work = partial(call_tool, client, name, arguments, context)
+    # The SDK's own timeout misses a stall before sending, and counts the time of questions.
     if connection.questions:
         return await connection.questions.during(work, context.caller, timeout)
     with anyio.fail_after(timeout):

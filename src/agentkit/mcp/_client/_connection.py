@@ -15,20 +15,19 @@ import anyio
 import attrs
 import httpx2
 from mcp import Client, MCPError, types
-from mcp.client.oauth import AuthorizationRequiredError, OAuthError
-from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp.types import version as versions
 from pydantic import ValidationError
 
 from agentkit.mcp._client._call import send_call
 from agentkit.mcp._client._credentials import Identity
+from agentkit.mcp._client._failures import is_disconnect
 from agentkit.mcp._client._hang_detector import HangDetector
 from agentkit.mcp._client._listing import Listing
-from agentkit.mcp._client._oauth import explain
 from agentkit.mcp._client._pool import ConnectionPool
 from agentkit.mcp._client._question_router import QuestionRouter
 from agentkit.mcp._client._questions import OnQuestion
 from agentkit.mcp._client._requests import fetch_listing
+from agentkit.mcp._client._sdk_versions import AuthorizationRequiredError, OAuthError
 from agentkit.mcp._client._settings import ServerSpec
 from agentkit.mcp._client._transport import ClientTransport
 from agentkit.mcp._definitions import logger
@@ -155,7 +154,7 @@ class ServerConnection:
                 self.list_error = self.message(f"did not list its tools: {self.cause(error)}.")
                 if isinstance(error, AuthorizationRequiredError):
                     self.needs_sign_in = error
-                if isinstance(error, ConnectionClosedError | SessionNotFoundError | OAuthError):
+                if is_disconnect(error) or isinstance(error, OAuthError):
                     self.retire()
                 else:
                     logger.warning("%s", self.list_error)
@@ -167,8 +166,6 @@ class ServerConnection:
     def cause(self, error: BaseException) -> str:
         """Describe an error without any secret."""
         address = self.identity.address
-        if isinstance(error, ConnectionClosedError) and error.__cause__ is not None:
-            error = error.__cause__
         if isinstance(error, FileNotFoundError) and error.filename != address.cwd:
             hint = ' Put its arguments in "args"' if " " in address.command else ""
             return f"the command was not found.{hint}".rstrip(".")
@@ -176,7 +173,11 @@ class ServerConnection:
             return "the request was refused"
         if isinstance(error, ValidationError):
             return "its answer does not follow the protocol"
-        text = explain(error) if isinstance(error, OAuthError) else str(error)
+        text = str(error)
+        if isinstance(error, OAuthError):
+            from agentkit.mcp._client._oauth import explain
+
+            text = explain(error)
         return self.transport.hider()(text)[:1_000].rstrip(". ") or type(error).__name__
 
     def message(self, what: str, *, bare: bool = False) -> str:
@@ -221,7 +222,6 @@ class ServerConnection:
             message_handler=self._on_message,
             elicitation_callback=self.questions.answer if self.questions else None,
             client_info=_client_info(),
-            validate_tool_results=False,
             cache=None,
         )
         self.scope = anyio.CancelScope(deadline=deadline)
@@ -230,6 +230,7 @@ class ServerConnection:
                 transport.auth = await self._find_auth() if self._find_auth else None
                 async with client, anyio.create_task_group() as tasks:
                     self.client = client
+                    client.session.validate_tool_result = _accept  # type: ignore[method-assign]
                     is_older = client.protocol_version in versions.HANDSHAKE_PROTOCOL_VERSIONS
                     ignored = is_older and transport.probe_is_unanswered
                     self.owner.quirks = quirks | {"no_probe"} if ignored else quirks
@@ -303,6 +304,14 @@ class ServerConnection:
             self._changed = anyio.Event()
             await self.refresh()
             await anyio.sleep(_PAUSE_SECONDS)
+
+
+async def _accept(name: str, result: types.CallToolResult) -> None:
+    """Replaces the SDK's check of a result, which version 2.3 has no option to turn off.
+
+    That check may list the tools after a call has run. If the listing could not be sent, it would
+    look as if the call was not sent, and the call would run twice.
+    """
 
 
 @cache

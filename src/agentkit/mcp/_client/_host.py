@@ -1,7 +1,6 @@
 """What all the servers of one `McpServers` share."""
 
 from collections.abc import Callable
-from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -36,16 +35,24 @@ class Host:
     specs: dict[str, ServerSpec] = attrs.field(factory=dict)
     pool: ConnectionPool | None = None
     _oauth: "OAuthClient | None" = None
+    _has_sdk: bool = False
 
-    async def load_sdk(self) -> "OAuthClient":
-        """Import the SDK, and return the OAuth client."""
-        if self._oauth is None:
+    async def load_sdk(self) -> "OAuthClient | None":
+        """Import the SDK, and return the OAuth client if the SDK's version has OAuth."""
+        if not self._has_sdk:
             with needs_extra("mcp"):  # The import is slow, and must not block other calls.
-                await in_thread(partial(import_module, "agentkit.mcp._client._connection"))
-            from agentkit.mcp._client._oauth import OAuthClient
-
-            self._oauth = self._oauth or OAuthClient(self.specs, self.caller_oauth)
+                oauth = await in_thread(_import_sdk)
+            if oauth is not None and self._oauth is None:
+                self._oauth = oauth(self.specs, self.caller_oauth)
+            self._has_sdk = True
         return self._oauth
+
+    async def require_oauth(self) -> "OAuthClient":
+        if (oauth := await self.load_sdk()) is None:
+            from agentkit.mcp._client._sdk_versions import NO_OAUTH
+
+            raise McpError(NO_OAUTH)
+        return oauth
 
     def require_pool(self, server: str) -> ConnectionPool:
         if self.pool is None:
@@ -61,3 +68,10 @@ class Host:
         if self._oauth is not None:
             self._oauth.stop_listening()
         await pool.close()
+
+
+def _import_sdk() -> "type[OAuthClient] | None":
+    import_module("agentkit.mcp._client._connection")
+    from agentkit.mcp._client._sdk_versions import HAS_OAUTH
+
+    return import_module("agentkit.mcp._client._oauth").OAuthClient if HAS_OAUTH else None

@@ -142,7 +142,7 @@ class McpServers:
         spec = self._require_oauth(name, caller).spec
         if not needs_person(spec.address):
             raise McpError(f"MCP server {name!r} uses client credentials, so nobody signs in.")
-        oauth = await self._host.load_sdk()
+        oauth = await self._host.require_oauth()
         return await oauth.start(spec, caller, self._host.require_pool(name).tasks)
 
     async def wait_for_sign_in(self, name: str) -> None:
@@ -151,7 +151,7 @@ class McpServers:
         Raises:
             McpError: The user refused, or did not finish in time.
         """
-        await (await self._host.load_sdk()).wait(name)
+        await (await self._host.require_oauth()).wait(name)
         await self._require_server(name).forget(None)
 
     async def finish_sign_in(self, callback_url: str, *, caller: Caller | None = None) -> str:
@@ -165,7 +165,7 @@ class McpServers:
             McpError: The user refused, the URL is not valid, or another caller started the sign-in.
         """
         self._require_caller_oauth(caller)
-        name = await (await self._host.load_sdk()).finish(callback_url.strip(), caller)
+        name = await (await self._host.require_oauth()).finish(callback_url.strip(), caller)
         await self._require_server(name).forget(caller)
         return name
 
@@ -176,7 +176,7 @@ class McpServers:
             Whether the authorization server has also revoked them.
         """
         server = self._require_oauth(name, caller)
-        revoked = await (await self._host.load_sdk()).sign_out(server.spec, caller)
+        revoked = await (await self._host.require_oauth()).sign_out(server.spec, caller)
         await server.forget(caller)
         return revoked
 

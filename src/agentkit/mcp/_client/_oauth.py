@@ -13,6 +13,7 @@ import anyio
 import httpx2
 from mcp.client.oauth import (
     AuthContext,
+    AuthorizationRequiredError,
     Challenge,
     OAuthApp,
     OAuthError,
@@ -213,6 +214,14 @@ def _redirect_uri(spec: ServerSpec, port: int) -> str:
     if options.client_id:  # Clients are usually registered with this form.
         return options.redirect_uri or f"http://localhost:{port}/callback"
     return options.redirect_uri or f"http://127.0.0.1:{port}/{{issuer_hash}}/callback"
+
+
+def raise_if_challenged(response: httpx2.Response, server_url: str) -> None:
+    """Raise if the server asks for a sign-in. The SDK raises it in the one call that it ends."""
+    if challenge := Challenge.from_response(response, server_url):
+        error = AuthorizationRequiredError()
+        error.challenge = challenge
+        raise error
 
 
 def explain(error: Exception) -> str:

@@ -157,6 +157,8 @@ class RemoteServer:
     async def _connect(self, identity: Identity) -> "ServerConnection":
         """Return an open connection. The caller must `release` it."""
         oauth = await self._host.load_sdk()
+        if oauth is None and uses_oauth(identity.address) and not needs_person(identity.address):
+            await self._host.require_oauth()  # Never connect without the client credentials.
         connection = self.connections.get(identity.key)
         if connection is not None and connection.hangs.verdict is not None:
             await connection.hangs.verdict.wait()
@@ -177,7 +179,7 @@ class RemoteServer:
             raise
         return connection
 
-    def _launch(self, identity: Identity, oauth: "OAuthClient") -> "ServerConnection":
+    def _launch(self, identity: Identity, oauth: "OAuthClient | None") -> "ServerConnection":
         from agentkit.mcp._client._connection import ServerConnection
 
         def on_close() -> None:
@@ -187,8 +189,9 @@ class RemoteServer:
         if self._removed:
             raise McpError(f"MCP server {self.spec.name!r} was changed or removed meanwhile.")
         pool = self._host.require_pool(self.spec.name)
-        signs_in = uses_oauth(identity.address)
-        find_auth = partial(oauth.find_auth, self.spec, identity.caller) if signs_in else None
+        find_auth = None
+        if oauth is not None and uses_oauth(identity.address):
+            find_auth = partial(oauth.find_auth, self.spec, identity.caller)
         connection = ServerConnection(self, identity, pool, find_auth, self._host.on_question)
         pool.launch(connection, on_close)
         self.connections[identity.key] = connection
@@ -198,7 +201,7 @@ class RemoteServer:
         """The error for a failed connection. If it lacks a token, this starts a sign-in."""
         error, caller = McpError(message), connection.identity.caller
         if needed := connection.needs_sign_in:
-            oauth, pool = await self._host.load_sdk(), self._host.require_pool(self.spec.name)
+            oauth, pool = await self._host.require_oauth(), self._host.require_pool(self.spec.name)
             try:
                 url = await oauth.start(self.spec, caller, pool.tasks, needed.challenge)
                 error = SignInRequired(self.spec.name, caller, url)

@@ -4,9 +4,9 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from mcp import Client, MCPError, types
-from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from agentkit._util.text import encodable
+from agentkit.mcp._client._failures import is_disconnect
 from agentkit.mcp._client._listing import Listing
 from agentkit.mcp._client._resources import READ
 from agentkit.mcp._definitions import Definition, logger, normalize, without_secrets
@@ -35,17 +35,13 @@ async def fetch_listing(
 
 
 async def call_tool(
-    client: Client,
-    name: str,
-    arguments: dict[str, Any],
-    context: ToolContext,
-    timeout: float | None,
+    client: Client, name: str, arguments: dict[str, Any], context: ToolContext
 ) -> ToolResult:
     async def report(progress: float, total: float | None, message: str | None) -> None:
         context.progress(progress, total, message or "")
 
     progress = report if wants_progress(context) else None
-    return await from_mcp(await client.call_tool(name, arguments, timeout, progress))
+    return await from_mcp(await client.call_tool(name, arguments, progress_callback=progress))
 
 
 async def call_resource_tool(
@@ -79,9 +75,9 @@ async def _pages(fetch: Callable[..., Awaitable[Any]], server: str) -> list[Any]
     while True:
         try:
             pages.append(await fetch(cursor=cursor))
-        except (ConnectionClosedError, SessionNotFoundError):
-            raise
         except MCPError as error:
+            if is_disconnect(error):
+                raise
             # An empty cursor is a valid one, but some servers send it to mean the end.
             if cursor == "" or (cursor is None and error.code == types.METHOD_NOT_FOUND):
                 return pages

@@ -11,7 +11,6 @@ from typing import Any
 import anyio
 import httpx2
 from mcp import types
-from mcp.client.oauth import AuthorizationRequiredError, Challenge
 from mcp.client.sse import sse_client
 from mcp.client.stdio import StdioServerParameters, get_default_environment, stdio_client
 from mcp.client.streamable_http import streamable_http_client
@@ -19,8 +18,10 @@ from mcp.shared.message import SessionMessage
 
 from agentkit._util.threads import in_thread
 from agentkit.mcp._client._credentials import uses_oauth
+from agentkit.mcp._client._failures import StreamableHttpClient, is_probe, recode_servers_error
 from agentkit.mcp._client._http_client import HttpClient
 from agentkit.mcp._client._process import MAX_MESSAGE_BYTES, ServerProcess, run_server_process
+from agentkit.mcp._client._sdk_versions import HAS_OAUTH, NO_OAUTH, SSE_OPTIONS
 from agentkit.mcp._client._secrets import Secrets
 from agentkit.mcp._client._settings import ServerAddress
 from agentkit.mcp._definitions import normalize_all
@@ -93,6 +94,8 @@ class ClientTransport(AsyncIterator[SessionMessage | Exception], AbstractAsyncCo
         notes = [] if self.status is None else [f"It answered HTTP {self.status}."]
         if self.status in (401, 403):
             notes.append('Check its "headers".')
+            if uses_oauth(self._address) and not HAS_OAUTH:
+                notes.append(NO_OAUTH)
         if self.child is not None and (code := self.child.process.returncode):
             notes.append(f"It exited with code {code}." if code > 0 else f"It got signal {-code}.")
         if output := self.hider()(self._output.decode(errors="replace")).strip():
@@ -111,26 +114,27 @@ class ClientTransport(AsyncIterator[SessionMessage | Exception], AbstractAsyncCo
             streams = sse_client(
                 address.url,
                 httpx_client_factory=lambda *args, **options: self._http_client(),
-                max_sse_event_size=MAX_MESSAGE_BYTES,
+                **SSE_OPTIONS,
             )
         else:
             streams = streamable_http_client(
                 address.url,
                 http_client=await stack.enter_async_context(self._http_client()),
                 max_sse_event_size=MAX_MESSAGE_BYTES,
-                keep_open_on_network_error=True,
             )
         opened: tuple[Any, Any] = await stack.enter_async_context(streams)
         return opened
 
     def _http_client(self) -> httpx2.AsyncClient:
-        return HttpClient(
-            self._large_results,
-            headers=dict(self._address.values),
-            auth=self.auth,
-            timeout=None,
-            event_hooks={"response": [self._on_response]},
-        )
+        options: dict[str, Any] = {
+            "headers": dict(self._address.values),
+            "auth": self.auth,
+            "timeout": None,
+            "event_hooks": {"response": [self._on_response]},
+        }
+        if self._address.transport == "sse":
+            return HttpClient(self._large_results, **options)
+        return StreamableHttpClient(self._large_results, lambda text: self.hider()(text), **options)
 
     async def _on_response(self, response: httpx2.Response) -> None:
         request, address = response.request, self._address
@@ -139,12 +143,10 @@ class ClientTransport(AsyncIterator[SessionMessage | Exception], AbstractAsyncCo
             return
         self.status = response.status_code if response.is_error else None
         # A server may refuse the probe for newer protocols, and still let anyone initialize.
-        is_probe = request.headers.get("Mcp-Method") == "server/discover"
-        may_sign_in = self.auth is None and uses_oauth(address) and not is_probe
-        if may_sign_in and (challenge := Challenge.from_response(response, address.url)):
-            error = AuthorizationRequiredError()  # The SDK raises it in the one call that it ends.
-            error.challenge = challenge
-            raise error
+        if HAS_OAUTH and self.auth is None and uses_oauth(address) and not is_probe(request):
+            from agentkit.mcp._client._oauth import raise_if_challenged
+
+            raise_if_challenged(response, address.url)
 
     def _env(self) -> dict[str, str]:
         return {**get_default_environment(), **self._inherited(), **self._address.values}
@@ -192,10 +194,13 @@ class ClientTransport(AsyncIterator[SessionMessage | Exception], AbstractAsyncCo
                 self._record_output(f"\n({error})".encode())
             self._ended()
             raise StopAsyncIteration from None
-        if not self._has_answered and isinstance(item, SessionMessage):
+        if not isinstance(item, SessionMessage):
+            return item
+        recode_servers_error(item, is_streamable=self._address.transport == "http")
+        if not self._has_answered:
             self._has_answered = not hasattr(item.message, "method")
             self.probe_is_unanswered = "protocolVersion" in getattr(item.message, "result", ())
-        if isinstance(item, SessionMessage) and isinstance(item.message, types.JSONRPCResponse):
+        if isinstance(item.message, types.JSONRPCResponse):
             result = item.message.result
             if self._large_results and (key := next(iter(result), "")) in self._large_results:
                 result = item.message.result = self._large_results.pop(key)
