@@ -9,6 +9,28 @@ nox.options.default_venv_backend = "uv"
 nox.options.sessions = ["tests", "lint", "types"]
 
 EXTRAS = ",".join(nox.project.load_toml("pyproject.toml")["project"]["optional-dependencies"])
+CHECK_STRANDS = """
+from importlib.metadata import version
+from packaging.version import Version
+
+found = version("strands-agents")
+assert Version(found) >= Version("1.70"), f"Beside agentkit, the installer picks Strands {found}."
+"""
+# The tests of how the client and the gateway use the MCP SDK. OAuth needs version 2.4.
+SDK_TESTS = [
+    "tests/cli/test_mcp.py::test_serving_follows_the_config",
+    "tests/mcp/test_beside_strands.py",
+    "tests/mcp/test_callers.py",
+    "tests/mcp/test_connections.py",
+    "tests/mcp/test_http_failures.py",
+    "tests/mcp/test_http_servers.py",
+    "tests/mcp/test_results.py",
+    "tests/mcp/test_rough_servers.py",
+    "tests/mcp/test_serve.py",
+    "tests/mcp/test_serve_callers.py",
+    "tests/mcp/test_server_features.py",
+    "tests/testing/test_mcp.py",
+]
 
 
 def install(session: nox.Session, group: str) -> None:
@@ -43,6 +65,18 @@ def lowest(session: nox.Session) -> None:
     del session.env["UV_RESOLUTION"]
     install_node_programs(session)
     session.run("pytest", *session.posargs)
+
+
+@nox.session
+def strands(session: nox.Session) -> None:
+    """Every extra beside the current Strands Agents, and so on version 2.3 of the MCP SDK."""
+    session.env["PYTHONDONTWRITEBYTECODE"] = None  # The tests start many Python processes.
+    for_tests = ("hypothesis", "pytest", "pytest-timeout", "trio")
+    # Strands has no bound here, to show which version a user's installer picks.
+    session.install("-e", f".[{EXTRAS}]", "strands-agents", *for_tests)
+    session.run("python", "-c", CHECK_STRANDS)
+    session.install("mcp==2.3.*", "strands-agents>=1.70")  # even once Strands allows a later SDK
+    session.run("pytest", *(session.posargs or SDK_TESTS))
 
 
 @nox.session

@@ -10,6 +10,7 @@ from agentkit import Caller, Catalog, Permissions, Session
 from tests.mcp.local_web import LocalWeb
 
 HERE = Path(__file__).parent
+collect_ignore = ["test_beside_strands.py"]  # It needs another environment, and runs when named.
 
 
 class Plain:
