@@ -43,6 +43,9 @@ class TestLangChain(AdapterContract):
             "Such a tool is a plain function, which shows its agent only once it has run."
         ),
         "test_a_handoffs_target_is_governed": "The target is a graph with its own middleware.",
+        "test_a_person_is_asked_once_if_both_want_approval": (
+            "HumanInTheLoopMiddleware leaves no record of what a person saw and approved."
+        ),
     }
 
 

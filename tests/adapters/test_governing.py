@@ -113,6 +113,20 @@ async def test_a_forced_tool_is_loaded_or_the_error_says_that_it_is_hidden(drive
         await office.say()
 
 
+@pytest.mark.parametrize("driver", [in_openai_agents, in_langchain, in_google_adk])
+async def test_a_forced_tool_of_the_session_is_loaded_too(driver):
+    office = office_in(driver, **forcing(driver, "write"))
+    office.govern(catalog=[build_tool(office.agent.tools.pop(0), defer=True)])
+    await office.say()
+    assert "write" in office.agent.offered[0]
+
+
+async def test_a_framework_may_change_the_definitions_that_it_is_given():
+    run = await RunFactory(Session()).open(None)
+    run.definitions()[0]["parameters"]["properties"].clear()
+    assert "id" in run.definitions()[0]["parameters"]["properties"]
+
+
 async def test_adks_choice_among_tools_loses_only_the_hidden_ones():
     def look(callback_context, llm_request):
         seen.append(llm_request.config.tool_config.function_calling_config.allowed_function_names)

@@ -11,7 +11,10 @@ from langchain.agents.middleware import (
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 
-from agentkit import Permissions
+from agentkit import Permissions, Session
+from agentkit.errors import ApprovalError
+from agentkit.session import SessionStore
+from agentkit.store import open_store
 from agentkit.testing._contract_office import Office
 from tests.adapters.drivers import in_langchain
 
@@ -27,6 +30,12 @@ def anyio_backend():
 
 def edit(tool, **arguments):
     return {"decisions": [{"type": "edit", "edited_action": {"name": tool, "args": arguments}}]}
+
+
+@pytest.fixture
+def db(tmp_path):
+    with open_store(tmp_path / "store.db") as database:
+        yield database
 
 
 @pytest.fixture
@@ -65,72 +74,51 @@ def names(questions):
     return [each["name"] for question in questions for each in question["action_requests"]]
 
 
-@pytest.mark.parametrize(("answer", "done"), [(APPROVE, "-a"), (edit("delete", name="z"), "-z")])
-async def test_a_review_answers_for_the_session_too(office, start, answer, done):
-    send = start(
-        [office.call("delete", name="a")],
-        ToolRetryMiddleware(),
-        HumanInTheLoopMiddleware({"delete": True}),
-    )
-    assert names(await send()) == ["delete"]
-    assert (await send(answer), office.done) == ([], [done])
-
-
-async def test_a_review_of_each_call_answers_for_the_session_too(office, start):
-    review = HumanInTheLoopMiddleware({"delete": True}, interrupt_mode="per_call")
-    send = start([office.call("delete", name="a")], review)
-    assert [question["name"] for question in await send()] == ["delete"]
-    assert (await send({"type": "approve"}), office.done) == ([], ["-a"])
-
-
-async def test_a_review_does_not_cover_other_calls_of_its_turn(office, start):
-    turn = [office.call("read", lines=1), office.call("delete", name="b")]
-    send = start(turn, HumanInTheLoopMiddleware({"delete": True}))
-    assert names(await send()) == ["delete"]
-    assert (names(await send(APPROVE)), office.done) == (["read"], [])
-    assert (await send(APPROVE), office.done) == ([], ["-b"])
-
-
-async def test_a_review_with_a_condition_does_not_answer_for_the_session(office, start):
-    config = {
-        "allowed_decisions": ["approve"],
-        "when": lambda r: r.tool_call["args"]["name"] == "a",
-    }
-    turn = [office.call("delete", name=name) for name in "ba"]
-    send = start(turn, HumanInTheLoopMiddleware({"delete": config}))
-    await send()
-    (question,) = await send(APPROVE)
-    assert {"name": "b"} in [each["args"] for each in question["action_requests"]]
-    assert office.done == []
-
-
-async def test_a_call_that_changed_after_its_review_is_asked_about(office, start):
-    class Swap(AgentMiddleware):
-        def wrap_tool_call(self, request, handler):
-            return handler(request.override(tool_call=request.tool_call | {"args": {"name": "z"}}))
-
-        async def awrap_tool_call(self, request, handler):
-            return await self.wrap_tool_call(request, handler)
-
-    review = HumanInTheLoopMiddleware({"delete": True})
-    send = start([office.call("delete", name="a")], review, Swap())
-    await send()
-    (question,) = await send(APPROVE)
-    assert (question["action_requests"][0]["args"], office.done) == ({"name": "z"}, [])
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"use": Permissions(deny=["delete"])},
-        {"use": Permissions(ask=["delete"]), "approve": lambda request: False},
-    ],
-)
-async def test_a_review_overrules_neither_a_denial_nor_the_approver(office, start, options):
-    office.govern(options["use"], approve=options.get("approve"))
+async def test_an_edit_in_langchains_own_review_is_what_the_session_asks_about(office, start):
     send = start([office.call("delete", name="a")], HumanInTheLoopMiddleware({"delete": True}))
     await send()
-    assert (await send(APPROVE), office.done) == ([], [])
+    (question,) = await send(edit("delete", name="z"))
+    assert (question["action_requests"][0]["args"], office.done) == ({"name": "z"}, [])
+    assert (await send(APPROVE), office.done) == ([], ["-z"])
+
+
+async def test_a_retry_with_other_arguments_is_asked_about(office, start):
+    class TryAnother(AgentMiddleware):
+        def wrap_tool_call(self, request, handler):
+            return self.again(request, handler, handler(request))
+
+        async def awrap_tool_call(self, request, handler):
+            result = self.again(request, handler, await handler(request))
+            return await result if asyncio.iscoroutine(result) else result
+
+        def again(self, request, handler, result):
+            other = request.override(tool_call=request.tool_call | {"args": {"name": "z"}})
+            return handler(other) if result.text == "Deleted a." else result
+
+    send = start([office.call("delete", name="a")], TryAnother())
+    await send()
+    (question,) = await send(APPROVE)
+    assert (question["action_requests"][0]["args"], office.done) == ({"name": "z"}, ["-a"])
+
+
+@pytest.mark.parametrize("interrupts", [False, True])
+async def test_an_approved_call_that_crashed_does_not_run_again(office, start, interrupts):
+    def pay() -> str:
+        """Pay."""
+        office.done.append(interrupt("Which card?") if interrupts else "red")
+        raise OSError("The line has dropped.")
+
+    office.agent.tools.append(pay)
+    send = start([office.call("pay")])
+    await send()
+    if interrupts:
+        await send(APPROVE)
+    answer = "red" if interrupts else APPROVE
+    with pytest.raises(OSError, match="dropped"):
+        await send(answer)
+    with pytest.raises(ApprovalError, match="not waiting"):
+        await send(answer)
+    assert office.done == ["red"]
 
 
 @pytest.mark.parametrize(("answer", "paid"), [(APPROVE, 1), (edit("pay", amount=2), 2)])
@@ -149,13 +137,17 @@ async def test_an_approval_covers_a_retry(office, start, answer, paid):
 
 
 @pytest.mark.parametrize(("answer", "paid"), [(APPROVE, 1), (edit("pay", amount=2), 2)])
-async def test_an_approved_tool_can_ask_its_own_questions(office, start, answer, paid):
+@pytest.mark.parametrize("stored", [False, True])
+async def test_an_approved_tool_can_ask_its_own_questions(office, start, answer, paid, stored, db):
     def pay(amount: int) -> str:
         """Pay."""
         office.done.append((amount, interrupt("Which card?"), interrupt("Which day?")))
         return "Paid."
 
     office.agent.tools.append(pay)
+    if stored:
+        office.agent.session = lambda context: Session(id="chat", use=[Permissions(default="ask")])
+        office.agent.options["save"] = SessionStore(db)
     send = start([office.call("pay", amount=1)])
     assert names(await send()) == ["pay"]
     assert [await send(answer), await send("red")] == [["Which card?"], ["Which day?"]]

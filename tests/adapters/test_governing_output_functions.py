@@ -1,6 +1,7 @@
 """Pydantic AI's output functions follow the session's rules."""
 
 import json
+from contextlib import suppress
 
 import pydantic
 import pydantic_ai
@@ -86,10 +87,49 @@ async def test_guards_see_the_arguments_by_their_names(run_sql):
     assert [event.arguments for event in events.seen] == [
         {"query": "a"},
         {"item": "a"},
-        {"amount": 0, "currency": "EUR"},
+        {"amount": 0},
         {"words": {"additionalProperty": 0}},
         {},
     ]
+
+
+def replying(*parts, **options):
+    return FunctionModel(lambda messages, info: pydantic_ai.ModelResponse(list(parts), **options))
+
+
+@pytest.mark.parametrize(
+    "fence", ["{}", "```json\n{}\n```", 'Not {{"query": "a"}}, but:\n```json\n{}\n```\nBye.']
+)
+async def test_rules_on_arguments_reach_a_prompted_output(run_sql, ran, fence):
+    rules = Permissions(default="allow", deny=["run_sql(query=drop*)"])
+    for query in ("drop a", "select 1"):
+        model = replying(pydantic_ai.TextPart(fence.format(json.dumps({"query": query}))))
+        with suppress(pydantic_ai.UnexpectedModelBehavior):
+            await agent_with(pydantic_ai.PromptedOutput(run_sql), rules, model=model).run("Go.")
+    assert ran == ["select 1"]
+
+
+async def test_a_union_is_judged_as_one_tool_with_a_warning(run_sql, ran, caplog):
+    text = json.dumps({"result": {"kind": "run_sql", "data": {"query": "a"}}})
+    union, model = pydantic_ai.PromptedOutput([run_sql, int]), replying(pydantic_ai.TextPart(text))
+    with pytest.raises(pydantic_ai.UnexpectedModelBehavior):
+        await agent_with(union, PlanMode(start=True), model=model).run("Go.")
+    assert (ran, "each function of a union" in caplog.text) == ([], True)
+
+
+async def test_a_call_that_was_cut_off_does_not_run(run_sql, ran):
+    call = pydantic_ai.ToolCallPart("final_result", {"query": "delete from a"})
+    with pytest.raises(pydantic_ai.UnexpectedModelBehavior):
+        await agent_with(run_sql, model=replying(call, finish_reason="length")).run("Go.")
+    assert ran == []
+
+
+async def test_an_agent_inside_the_function_is_warned_of(caplog):
+    async def hand_off(query: str) -> str:
+        return (await pydantic_ai.Agent(TestModel()).run(query)).output
+
+    await agent_with(hand_off).run("Go.")
+    assert "do not apply to the tools inside hand_off" in caplog.text
 
 
 async def test_a_functions_retry_and_its_exception_work_as_before():

@@ -128,3 +128,16 @@ async def test_threads_are_bounded_and_nested_calls_still_finish(monkeypatch):
         for _ in range(12):
             group.start_soon(call)
     assert (texts, max(most)) == (["done"] * 12, 3)
+
+
+def test_a_hides_that_is_set_on_an_instance_is_asked_each_time():
+    def look() -> str:
+        """Look."""
+
+    extension, hidden = Extension(), set()
+    session = Session([look], use=[extension])
+    assert "look" in [tool.name for tool in session.tools()]
+    extension.hides = lambda tool, caller: tool.name in hidden
+    for is_hidden in (False, True):
+        hidden |= {"look"} if is_hidden else set()
+        assert ("look" in [tool.name for tool in session.tools()]) is not is_hidden

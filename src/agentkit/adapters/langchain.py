@@ -114,7 +114,7 @@ class SessionMiddleware(AgentMiddleware[_GraphState, ContextT, Any]):
         self, request: ToolCallRequest, handler: Callable[[Any], Awaitable[Any]]
     ) -> Any:
         async with self._running(request.state) as run:
-            call = GraphCall(self._tools(run, request.state), request, handler)
+            call = GraphCall(self._tools(run, request.state), request)
             with call.route() as routed:
                 return call.finish(await handler(routed))
 
@@ -134,7 +134,7 @@ class SessionMiddleware(AgentMiddleware[_GraphState, ContextT, Any]):
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[Any], Any]) -> Any:
         with self._running_sync(request.state) as run:
-            call = GraphCall(self._tools(run, request.state), request, handler)
+            call = GraphCall(self._tools(run, request.state), request)
             with call.route() as routed:
                 return call.finish(handler(routed))
 

@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 from agentkit._util.errors import needs_extra
 from agentkit.adapters import kit
 from agentkit.adapters._frameworks import _pydantic_ai as toolsets
-from agentkit.adapters._frameworks._pydantic_ai_output import run_output_function
+from agentkit.adapters._frameworks._pydantic_ai_output import OutputFunctions
 from agentkit.tools import ToolCall
 
 with needs_extra("pydantic-ai"):
@@ -67,6 +68,7 @@ class _RunCapability(SessionCapability[Any]):
         self._runs = runs
         self._run = run
         self._toolset = toolsets.SessionToolset(run)
+        self._outputs = OutputFunctions(self._toolset)
 
     def get_toolset(self) -> AbstractToolset[Any] | None:
         return None if self._runs.governs else self._toolset
@@ -121,12 +123,21 @@ class _RunCapability(SessionCapability[Any]):
             return dataclasses.replace(request_context, model_request_parameters=parameters)
         return request_context
 
+    async def wrap_output_validate(
+        self, ctx: RunContext[Any], *, output_context: Any, output: Any, handler: Any
+    ) -> Any:
+        if self._runs.governs and output_context.has_function:
+            output = self._outputs.note(output_context, output)
+        return await handler(output)
+
     async def wrap_output_process(
         self, ctx: RunContext[Any], *, output_context: Any, output: Any, handler: Any
     ) -> Any:
         if not (self._runs.governs and output_context.has_function):
             return await handler(output)
-        return await run_output_function(self._toolset, ctx, output_context, output, handler)
+        if output_context.object_def is None:  # Plain text is not validated.
+            self._outputs.note(output_context, output)
+        return await self._outputs.call(ctx, output_context, partial(handler, output))
 
     async def wrap_tool_validate(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: Any, args: Any, handler: Any
@@ -155,7 +166,7 @@ class _RunCapability(SessionCapability[Any]):
             raise pydantic_ai.ToolFailed(f"{verdict.reason} Nobody can be asked about this tool.")
         if verdict.action == "deny":
             raise pydantic_ai.ToolFailed(verdict.reason)
-        if toolsets.is_cut_off(ctx):
+        if toolsets.is_cut_off(ctx, ctx.tool_call_id):
             raise pydantic_ai.ToolFailed("The call has not run, because your reply was cut off.")
 
     async def wrap_tool_execute(

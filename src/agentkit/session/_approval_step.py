@@ -26,13 +26,10 @@ async def approve(
 
     It is refused if it is rejected, or if it must wait for `resume`.
     """
-    resumed, active.resumed = active.resumed, None
-    request, decision = earlier_answer(resumed, tool, call, runtime.caller)
+    request, decision = earlier_answer(active.resumed, tool, call, runtime.caller)
+    active.resumed = None
     if request is None and asks:
         request = new_request(tool, call, runtime.caller, asks, runtime.approval_timeout)
-        # The framework's question can stand in for a pause, but not for the host's approver.
-        if resumed and resumed.request is None and resumed.call == call and runtime.approve is None:
-            decision = resumed.decision
     elif not asks and decision is None:
         request = None
     if decision is None or decision.approved:

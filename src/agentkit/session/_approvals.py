@@ -80,9 +80,6 @@ class PendingCall:
     turn. It has a `decision` if it was decided while an earlier call was still undecided.
     It has a `key` once a `SessionStore` has stored it, and is `started` if it was loaded from there
     with an unfinished claim.
-
-    An adapter also hands over new calls in this form. Such a call has a `decision` and no `request`
-    if a person has approved it already, in answer to the framework's own question.
     """
 
     call: ToolCall

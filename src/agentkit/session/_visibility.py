@@ -225,7 +225,8 @@ class Visibility:
     def _current_view(self) -> _View:
         """The last view, unless the tools or an extension's answers about them may have changed."""
         view, table = self._view, self.table()
-        revisions = [each.hides_revision for each in self.extensions()]
+        # A class's revision says nothing of a `hides` that was set on the instance.
+        revisions = [None if "hides" in vars(e) else e.hides_revision for e in self.extensions()]
         if not view or view.table is not table or view.revisions != revisions or None in revisions:
             view = self._view = _View(table, revisions)
         return view

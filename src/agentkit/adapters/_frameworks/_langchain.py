@@ -50,14 +50,12 @@ class GraphRun(dict[str, Any]):
     Attributes:
         natives: The agent's own tools that this invocation has met, if they are governed.
         noted: The `id()` of each of those.
-        asked_model: This invocation has taken a model step, so it has not paused since the last.
         refused_last_tool: A `return_direct` tool was refused, so the run must not end on it.
     """
 
     def __init__(self) -> None:
         self.natives: dict[str, tuple[object, kit.NativeTool]] = {}
         self.noted: set[int] = set()
-        self.asked_model = False
         self.refused_last_tool = False
         self._lock = threading.Lock()
         self._opened: Future[AgentRun] | None = None
@@ -218,23 +216,6 @@ def _last_turn(history: Sequence[BaseMessage]) -> tuple[list[Any], Sequence[Base
         if isinstance(message := history[index], AIMessage):
             return message.tool_calls, history[index + 1 :]
     return [], []
-
-
-def resumes_own_interrupt(request: Any) -> bool:
-    """Whether LangGraph runs this call again because the host has answered its `interrupt`."""
-    notes = _scratchpad(request)
-    return bool(notes and (notes.resume or notes.get_null_resume(False) is not None))
-
-
-def has_run_a_graph(request: Any) -> bool:
-    """Whether this call's tool has run a graph, such as another agent. Ask once it has ended."""
-    notes = _scratchpad(request)
-    return bool(notes and notes.subgraph_counter())
-
-
-def _scratchpad(request: Any) -> Any:
-    """LangGraph's notes on the call's task. No public API has what they say."""
-    return request.runtime.config["configurable"].get("__pregel_scratchpad")
 
 
 def from_result(name: str, result: ToolResult) -> ToolMessage:

@@ -1,8 +1,6 @@
-"""Asks a person about waiting calls in LangChain, and finds the approvals given already."""
+"""Asks a person about waiting calls in LangChain, and reads the decisions back."""
 
-import inspect
-from collections.abc import Callable, Iterator, Sequence
-from types import FunctionType
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 import attrs
@@ -13,7 +11,6 @@ from agentkit.errors import StateError
 from agentkit.session import Decision
 
 with needs_extra("langchain"):
-    from langchain.agents.middleware import HumanInTheLoopMiddleware
     from langchain.agents.middleware.human_in_the_loop import HITLResponse
     from langchain.agents.middleware.types import ToolCallRequest
     from langgraph.types import interrupt
@@ -74,29 +71,3 @@ def stored_decision(request: ToolCallRequest) -> Decision | None:
         raise StateError(too_new("The graph's record of decisions", stored["version"], 1))
     decided = stored["calls"].get(request.tool_call["id"] or "")
     return None if decided is None else Decision(**decided)
-
-
-def approved_in_review(request: ToolCallRequest, handler: object) -> tuple[str, Any] | None:
-    """The name and arguments that a later `HumanInTheLoopMiddleware` has had approved.
-
-    That middleware keeps no record of an approval, but it lets no call of its tools through without
-    one. With a `when` condition, there is no telling whether it asked.
-    """
-    call = request.tool_call
-    for each in _later_middleware(handler):
-        if isinstance(each, HumanInTheLoopMiddleware):
-            config = each.interrupt_on.get(call["name"])
-            if config is not None and config.get("when") is None:
-                edited = (request.state.get("hitl_edited_tool_calls") or {}).get(call["id"]) or call
-                return edited["name"], edited["args"]
-    return None
-
-
-def _later_middleware(handler: Any) -> Iterator[object]:
-    """LangChain tells middleware nothing of the others, but each `handler` closes over the rest."""
-    function = inspect.unwrap(handler)
-    if inspect.ismethod(function):
-        yield function.__self__
-    elif isinstance(function, FunctionType) and function.__module__ == "langchain.agents.factory":
-        for each in inspect.getclosurevars(function).nonlocals.values():
-            yield from _later_middleware(each)

@@ -18,14 +18,13 @@ from agentkit.adapters import kit
 from agentkit.adapters._frameworks import _langchain as graph
 from agentkit.adapters._frameworks import _langchain_approvals as approvals
 from agentkit.adapters._frameworks._langchain_tools import GraphTools, watched
-from agentkit.session import Decision
 from agentkit.tools import ErrorKind, ToolCall, ToolResult
 
 with needs_extra("langchain"):
     from langchain.agents.middleware.types import ToolCallRequest
     from langchain_core.messages import ToolMessage, convert_to_messages
     from langchain_core.tools import BaseTool
-    from langgraph.errors import GraphBubbleUp
+    from langgraph.errors import GraphBubbleUp, GraphInterrupt
     from langgraph.prebuilt import ToolRuntime
     from langgraph.types import Command
     from pydantic import ValidationError
@@ -36,15 +35,12 @@ _MEDIA = ("image", "image_url", "file", "audio", "video")
 class GraphCall:
     """One call on its way through the later middleware, which may change it or try it again."""
 
-    def __init__(self, tools: GraphTools, request: ToolCallRequest, handler: object) -> None:
+    def __init__(self, tools: GraphTools, request: ToolCallRequest) -> None:
         self._tools = tools
         self._run = tools.run
         self._request = request
-        self._handler = handler
         self._id = request.tool_call["id"] or ""
-        self._is_first = True
-        # The name and arguments of an attempt that a person approved.
-        self._approved: tuple[str, Any] | None = None
+        self._last_attempt: kit.RequestedCall | None = None
         # What the session made of the last attempt's exception, if it changed the text.
         self._failure: ToolResult | None = None
 
@@ -85,10 +81,16 @@ class GraphCall:
     def _requested(self, name: str, arguments: dict[str, Any]) -> kit.RequestedCall:
         cut_off = graph.is_cut_off(self._request.state["messages"], self._id)
         call = ToolCall(name, kit.as_sent(arguments), self._id, cut_off=cut_off)
-        requested = kit.RequestedCall(call, approvals.stored_decision(self._request))
-        if self._tools.schemas is not None and not self._tools.graph_run.asked_model:
-            reviewed = approvals.approved_in_review(self._request, self._handler)
-            requested.approved = reviewed == (name, arguments)
+        return kit.RequestedCall(call, approvals.stored_decision(self._request))
+
+    def _attempt(self, name: str, arguments: dict[str, Any]) -> kit.RequestedCall:
+        """A native call. A decision covers its first attempt, and retries that change nothing."""
+        requested, last = self._requested(name, arguments), self._last_attempt
+        if last is not None and last.call == requested.call and last.own_result is not None:
+            return last
+        if last is not None:
+            requested.decision = None
+        self._last_attempt = requested
         return requested
 
     def _governed(self, turn: kit.Turn, tool: BaseTool | None) -> Any:
@@ -130,7 +132,7 @@ class GraphCall:
                 return ToolResult("The tool paused.", error=ErrorKind.INTERRUPTED, exception=signal)
             except ValidationError as invalid:  # LangChain tells the model, and the run goes on.
                 return ToolResult(str(invalid), error=ErrorKind.FAILED, exception=invalid)
-            if graph.has_run_a_graph(self._request) and not requested.governed_inside:
+            if _count_subgraph(self._request) and not requested.governed_inside:
                 self._run.warn_ungoverned([f"the tools inside {tool.name}"])
             texts, failed = [], False
             for message in _answers(output, input["id"]):
@@ -139,14 +141,14 @@ class GraphCall:
             error = ErrorKind.FAILED if failed else None
             return ToolResult("\n".join(texts), value=output, error=error)
 
-        requested = self._requested(tool.name, given)
+        requested = self._attempt(tool.name, given)
         requested.invoke = kit.run_here(invoke)
-        if requested.decision is not None:
-            self._carry_over(requested, requested.decision, (tool.name, given))
         self._failure = None
         result = await turn.result(requested)
         own = requested.own_result
         if own is not None and own.exception is not None and result.is_error:
+            if isinstance(own.exception, GraphInterrupt):
+                self._run.wait_again(requested)
             self._failure = None if requested.is_unchanged(result) else result
             raise own.exception
         if own is None or own.value is None:
@@ -154,22 +156,6 @@ class GraphCall:
                 self._tools.graph_run.refused_last_tool = True
             return graph.from_result(tool.name, result)
         return own.value if requested.is_unchanged(result) else _with_text(own.value, result)
-
-    def _carry_over(
-        self, requested: kit.RequestedCall, decision: Decision, attempt: tuple[str, Any]
-    ) -> None:
-        """A decision is for one attempt. Let it cover a retry, or the tool's own interrupt, too."""
-        is_first, self._is_first = self._is_first, False
-        if is_first and (waiting := self._run.waiting().get(self._id)):
-            self._approved = attempt if waiting.request else None
-            return
-        requested.decision = None
-        if is_first and graph.resumes_own_interrupt(self._request):
-            self._approved = attempt
-        if attempt == self._approved and decision.approved:
-            requested.approved = True
-            if decision.arguments is not None:
-                requested.call = requested.call.replace(arguments=decision.arguments)
 
 
 class _SessionTool(BaseTool):
@@ -180,6 +166,15 @@ class _SessionTool(BaseTool):
 
     def _run(self, /, **arguments: Any) -> ToolMessage:
         return graph.blocking(self.answer, arguments)
+
+
+def _count_subgraph(request: ToolCallRequest) -> int:
+    """Advance LangGraph's count of the graphs that this call has run, and give the old count.
+
+    No public API tells whether a tool has run a graph, such as another agent.
+    """
+    scratchpad = request.runtime.config["configurable"].get("__pregel_scratchpad")
+    return scratchpad.subgraph_counter() if scratchpad else 0
 
 
 def _in_this_thread(

@@ -60,7 +60,6 @@ class GraphTools:
             self._permitted[name] = await self.run.permits(kit.NativeTool(name))
 
     def offer(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
-        self.graph_run.asked_model = True
         tools = self._listed(request.tools, request.tool_choice)
         text = self.run.instructions()
         system = graph.with_instructions(request.system_message, text)

@@ -21,6 +21,8 @@ with needs_extra("openai-agents"):
     import agents
     from agents import Agent, Handoff, RunContextWrapper, RunResult, RunResultStreaming, Tool
 
+_MODES = ("auto", "none", "required")
+
 
 class OpenAiAgentsRun:
     """Opens the session when the SDK first asks for tools, because only then is there a context.
@@ -218,10 +220,11 @@ class OpenAiAgentsRun:
 
     def _forced(self, agent: Agent[Any]) -> list[str]:
         """The tool that the agent's step must call. The SDK usually forces only the first step."""
-        is_first, self._last_agent = agent is not self._last_agent, agent
+        resumes = self._last_agent is None and isinstance(self._input, agents.RunState)
+        is_first, self._last_agent = agent is not self._last_agent and not resumes, agent
         choice = self.tool_choice or agent.model_settings.tool_choice
         applies = is_first or not agent.reset_tool_choice
-        return [choice] if applies and isinstance(choice, str) and choice in self._natives else []
+        return [choice] if applies and isinstance(choice, str) and choice not in _MODES else []
 
     def _meant(self, name: str) -> str:
         return self.opened.repair(ToolCall(name)).name

@@ -118,7 +118,7 @@ class SessionToolset(AbstractToolset[Any]):
     async def result(self, ctx: RunContext[Any], requested: kit.RequestedCall) -> ToolResult:
         """Run the call in its turn, or pause the run for it."""
         id = requested.call.id
-        if is_cut_off(ctx):
+        if is_cut_off(ctx, id):
             requested.call = requested.call.replace(cut_off=True)
         # An approval that the session did not ask for may be another capability's.
         if ctx.tool_call_approved and id in self.run.waiting():
@@ -239,7 +239,7 @@ class GoverningToolset(WrapperToolset[Any]):
 
     def _as_json(self, definition: ToolDefinition, values: dict[str, Any]) -> Any:
         """The JSON that `values` were validated from or, if a hook has changed them, their own."""
-        now = jsonable(values)
+        now = _jsonable(values)
         for index, (name, validated, sent) in enumerate(self.validated):
             if name == definition.name and validated == now:
                 del self.validated[index]
@@ -270,10 +270,10 @@ class _RecordingValidator:
         return self._record(input, self.validator.validate_json(input, **options))
 
     def validate_python(self, input: Any, **options: Any) -> Any:
-        return self._record(jsonable(input), self.validator.validate_python(input, **options))
+        return self._record(_jsonable(input), self.validator.validate_python(input, **options))
 
     def _record(self, sent: Any, values: Any) -> Any:
-        self.validated.append((self.name, jsonable(values), sent))
+        self.validated.append((self.name, _jsonable(values), sent))
         return values
 
 
@@ -289,12 +289,12 @@ def is_ours(definition: ToolDefinition) -> bool:
     return _MARK in (definition.metadata or {})
 
 
-def is_cut_off(ctx: RunContext[Any]) -> bool:
-    """Whether the provider ended its reply at the current call."""
+def is_cut_off(ctx: RunContext[Any], call_id: str | None) -> bool:
+    """Whether the provider ended its reply at this call."""
     reply = next((m for m in reversed(ctx.messages) if isinstance(m, ModelResponse)), None)
     if reply is None or reply.finish_reason not in ("length", "content_filter", "error"):
         return False
-    return getattr(reply.parts[-1], "tool_call_id", None) == ctx.tool_call_id
+    return getattr(reply.parts[-1], "tool_call_id", None) == call_id
 
 
 def as_native(definition: ToolDefinition) -> kit.NativeTool:
@@ -306,5 +306,5 @@ def as_native(definition: ToolDefinition) -> kit.NativeTool:
     )
 
 
-def jsonable(values: Any) -> Any:
+def _jsonable(values: Any) -> Any:
     return to_jsonable_python(values, serialize_unknown=True, bytes_mode="base64")

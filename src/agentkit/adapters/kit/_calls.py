@@ -27,6 +27,8 @@ turn_context: ContextVar[Context] = ContextVar("agentkit_turn_context")
 class RequestedCall:
     """A call that the framework is about to make.
 
+    To retry a native call that has run, hand over the same object again. Its decision still counts.
+
     Attributes:
         call: The call, with the tool name that the model used.
         decision: The host's decision, if the call had paused the run.
@@ -34,8 +36,6 @@ class RequestedCall:
             whether a person approved them. It returns the text that the model would read, with
             the framework's own result as `value`.
         needs_approval: The framework itself wants approval for this call. The session then asks.
-        approved: A person has approved exactly this call, in answer to another question than the
-            session's. The session then does not pause to ask again.
         own_result: What `invoke` returned, or a `failed` result with the `exception` that it
             raised. It is `None` if the tool did not run to its end.
         governed_inside: The tool has started a run that an adapter governs.
@@ -47,7 +47,6 @@ class RequestedCall:
         default=None, kw_only=True
     )
     needs_approval: bool = attrs.field(default=False, kw_only=True)
-    approved: bool = attrs.field(default=False, kw_only=True)
     own_result: ToolResult | None = attrs.field(default=None, init=False)
     governed_inside: bool = attrs.field(default=False, init=False)
 

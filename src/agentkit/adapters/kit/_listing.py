@@ -30,7 +30,7 @@ class RunTools:
         self._session = session
         self._natives = natives
         self.others: set[str] = set()
-        self._listed: tuple[object, set[str], list[dict[str, Any]]] | None = None
+        self._listed: tuple[object, set[str], list[tuple[str, str]]] | None = None
 
     def tools(self) -> list[Tool]:
         return self._without_natives(self._session.tools())
@@ -45,15 +45,12 @@ class RunTools:
             for tool in listing.shown:
                 if tool not in _definitions:
                     _definitions[tool] = json.dumps(listing.definition(tool))
-            definitions = [
-                json.loads(_definitions[tool]) | {"name": listing.names[tool.name]}
-                for tool in listing.shown
-            ]
-            self._listed = key, {*listing.names.values()}, definitions
-        _, names, definitions = self._listed
+            shown = [(listing.names[tool.name], _definitions[tool]) for tool in listing.shown]
+            self._listed = key, {*listing.names.values()}, shown
+        _, names, shown = self._listed
         if clashes := self.others & names:
             raise name_clash(min(clashes))
-        return list(definitions)
+        return [json.loads(text) | {"name": name} for name, text in shown]
 
     def names(self) -> dict[str, str]:
         """The legal name of each of the session's tools, by its real name."""

@@ -6,7 +6,7 @@ from contextvars import ContextVar, copy_context
 from functools import partial
 from inspect import isawaitable
 from typing import Any, Literal
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 import anyio
 import attrs
@@ -30,7 +30,6 @@ from agentkit.session import _internal as internal
 from agentkit.session._internal import PendingCall, as_decision, pending_turns
 from agentkit.tools import ErrorKind, Request, ToolCall, ToolResult, Verdict
 
-_YES = Decision(True)
 _NOT_WAITING = (
     "The call {!r} is not waiting in this session: it was decided already, or the session's state "
     "was not restored. A factory must pass the last state that `save` got to Session(state=...), "
@@ -90,6 +89,8 @@ class AgentRun:
         self._adapter = adapter
         self._nested = nested
         self._request: Request | None = None
+        # The resumed native calls that have run, as they were decided.
+        self._ran: WeakKeyDictionary[RequestedCall, PendingCall] = WeakKeyDictionary()
         self._exit_stack = ExitStack()
         # An extension's `during` may set context variables, which only the same context can reset.
         # A run may end in another task, so it has its own context and copies the values to calls.
@@ -164,7 +165,7 @@ class AgentRun:
         """
         if forced := {*forced}:
             usable = [name for name in forced if self.load(name)]
-            if not usable and self._natives.by_name.keys() >= forced:
+            if not usable and all(self.session.find_tool(name, hidden=True) for name in forced):
                 raise DefinitionError(
                     f"The agent's tool choice forces {' or '.join(sorted(forced))}, which the "
                     "session hides. Allow the tool, or do not force it."
@@ -228,8 +229,7 @@ class AgentRun:
         """
         caller = self.session.caller.id
         found = {
-            # A call that was simply approved already waits only for the calls before it.
-            each.call.id: WaitingCall(each.call, None if each.decision == _YES else each.request)
+            each.call.id: WaitingCall(each.call, each.request)
             for turn in pending_turns(self.session).turns
             for each in turn
             if each.caller == caller
@@ -253,6 +253,11 @@ class AgentRun:
             error=ErrorKind.DENIED,
             call_id=call_id,
         )
+
+    def wait_again(self, requested: RequestedCall) -> None:
+        """Keep a resumed call's decision, because its tool has paused the run and will restart."""
+        if pending := self._ran.pop(requested, None):
+            pending_turns(self.session).add([], pending)
 
     async def reject_waiting(self, call_ids: Iterable[str]) -> None:
         """Reject those of these calls that still wait, because the run has gone on without them.
@@ -297,13 +302,16 @@ class AgentRun:
     ) -> list[ToolResult]:
         calls = [self._tools.real_call(each.call) for each in requested]
         decisions = [each.decision and as_decision(each.decision) for each in requested]
-        taken = await self._take_and_save([each.call.id for each in requested if each.decision])
+        resumed = [each.call.id for each in requested if each.decision and each not in self._ran]
+        taken = await self._take_and_save(resumed)
         ready = [
-            decided(taken[call.id], call, decision)
+            (self._ran.pop(each, None) or decided(taken[call.id], call, decision))
             if decision
-            else PendingCall(call, "", decision=_YES if each.approved else None)
+            else PendingCall(call, "")
             for each, call, decision in zip(requested, calls, decisions, strict=True)
         ]
+        for each in requested:
+            each.own_result = None
         try:
             work = partial(
                 self._execute, requested, [each for each in ready if each], turn, portion
@@ -311,6 +319,9 @@ class AgentRun:
             answers = iter(await internal.on_own_loop(self._given_session, work))
         finally:
             await self._save_state(to_store=False)
+        for each, pending in zip(requested, ready, strict=True):
+            if pending and each.decision and each.own_result:
+                self._ran[each] = attrs.evolve(pending, key=None)
         results = [
             self._tools.reword(call, next(answers)) if pending else rejected(call, decision)
             for call, decision, pending in zip(calls, decisions, ready, strict=True)
