@@ -128,7 +128,6 @@ async def test_a_call_cut_by_a_crash_is_not_sent_again(catalog, session, plain, 
     assert plain.count("tools/call die") == 1
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs a pipe that tells what is unread")
 @pytest.mark.parametrize("text", ["Connection closed", "SSE stream ended without a response"])
 async def test_a_servers_own_error_is_not_taken_for_its_end(catalog, session, plain, text):
     async with McpServers(catalog, {"s": plain.knowing("refuse")}):
@@ -137,6 +136,7 @@ async def test_a_servers_own_error_is_not_taken_for_its_end(catalog, session, pl
         assert (await session.call("s__pid")).text == str(plain.pids()[0])
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a pipe that tells what is unread")
 async def test_a_call_that_a_dying_server_never_read_goes_to_the_next(catalog, session, plain):
     async def kill():
         await anyio.wait_all_tasks_blocked()

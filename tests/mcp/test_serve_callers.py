@@ -9,7 +9,7 @@ import anyio
 import httpx2
 import pytest
 import uvicorn
-from mcp import Client, types
+from mcp import Client, MCPError, types
 from mcp.client.streamable_http import streamable_http_client
 from starlette.applications import Starlette
 from starlette.routing import Mount, Route
@@ -184,6 +184,18 @@ async def test_a_failing_authenticate_lets_nobody_in(serve, caplog):
         statuses = [(await post(http, url, each)).status_code for each in ("yes", "raise", "none")]
     assert statuses == [500, 500, 401]
     assert "not a Caller or None" in caplog.text
+
+
+@MODES
+async def test_the_text_of_an_unexpected_error_is_only_logged(serve, caplog, monkeypatch, mode):
+    def fail(*arguments, **options):
+        raise RuntimeError("the password is s3cret")
+
+    async with connect(await serve(), "ana", mode) as client:
+        monkeypatch.setattr(Catalog, "__iter__", fail)
+        with pytest.raises(MCPError, match=r"^Internal server error$"):
+            await client.list_tools()
+    assert "s3cret" in caplog.text
 
 
 async def test_clients_that_leave_without_delete_do_not_fill_the_gateway(new_catalog, callers):

@@ -41,6 +41,13 @@ async def send_call(
     start, started = child.queued if child else 0, anyio.current_time()
     timeout = connection.owner.spec.timeout if tool_due is None else None
     kind, bare = ErrorKind.FAILED, False
+    cut_off = f"was cut off before it answered {name}: outcome unknown. {_CHECK_FIRST}"
+    unfinished_before = connection.transport.unfinished_answers
+
+    def is_first_round() -> bool:
+        """A call can take several requests, and the server may have done work in an earlier one."""
+        return connection.transport.unfinished_answers == unfinished_before
+
     try:
         result = await _exchange(connection, definition, arguments, context, timeout)
     except anyio.get_cancelled_exc_class():
@@ -53,20 +60,24 @@ async def send_call(
     except AuthorizationRequiredError as error:
         connection.needs_sign_in = error
         connection.retire()
-        return None
+        if is_first_round():
+            return None
+        what = cut_off
     except MCPError as error:
         if is_disconnect(error):
             connection.retire()
             if child is not None:
                 await connection.closed.wait()
-            if was_not_run(error) or (child is not None and child.consumed <= start):
+            is_unread = child is not None and child.consumed <= start
+            if is_unread or (was_not_run(error) and is_first_round()):
                 return None
-            what = f"was cut off before it answered {name}: outcome unknown. {_CHECK_FIRST}"
+            what = cut_off
         else:
             hangs.answered()
             what, bare = await _refusal(connection, name, error, context), child is not None
     except OAuthError as error:
-        what, bare = f"did not run {name}, as OAuth failed: {connection.cause(error)}.", True
+        verb = "run" if is_first_round() else "finish"
+        what, bare = f"did not {verb} {name}, as OAuth failed: {connection.cause(error)}.", True
     except InputRequiredRoundsExceededError:
         what, bare = f"kept asking questions, and did not finish {name}.", True
     except ValidationError:

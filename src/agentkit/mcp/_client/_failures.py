@@ -70,7 +70,11 @@ class StreamableHttpClient(HttpClient):
             if response.status_code == 404 and "Mcp-Session-Id" in request.headers:
                 await response.aclose()
                 return _error_response(request, "it no longer has the session", _NOT_RUN)
-            if response.headers.get("Content-Type", "").lower().startswith("application/json"):
+            # The SDK reads these bodies whole, and would not survive one that breaks off.
+            is_json = (
+                response.headers.get("Content-Type", "").lower().startswith("application/json")
+            )
+            if response.is_redirect or (is_json and response.status_code != 202):
                 async with aclosing(response):
                     await response.aread()
         except httpx2.RequestError as error:

@@ -47,6 +47,7 @@ class ClientTransport(AsyncIterator[SessionMessage | Exception], AbstractAsyncCo
         auth: Adds OAuth tokens to HTTP requests. Set it before opening.
         declines_questions: Whether to decline a server's questions before the SDK sees them.
         probe_is_unanswered: Whether the first answer was the one to `initialize`.
+        unfinished_answers: How many answers have asked for another round of their request.
     """
 
     _receive: Callable[[], Awaitable[SessionMessage | Exception]]
@@ -58,6 +59,7 @@ class ClientTransport(AsyncIterator[SessionMessage | Exception], AbstractAsyncCo
         self.auth: httpx2.Auth | None = None
         self.declines_questions = False
         self.probe_is_unanswered = False
+        self.unfinished_answers = 0
         self._has_answered = False
         self._authorization = ""  # The header that was sent last.
         self._large_results: dict[str, dict[str, Any]] = {}
@@ -209,6 +211,7 @@ class ClientTransport(AsyncIterator[SessionMessage | Exception], AbstractAsyncCo
                 result["tools"] = normalize_all(result["tools"], self._name)
             elif not result.keys().isdisjoint(("content", "structuredContent", "isError")):
                 repair_answer(result)
+            self.unfinished_answers += result.get("resultType") == "input_required"
         return item
 
     async def __aexit__(self, *failure: object) -> None:
