@@ -135,7 +135,7 @@ def test_a_hides_that_is_set_on_an_instance_is_asked_each_time():
         """Look."""
 
     extension, hidden = Extension(), set()
-    session = Session([look], use=[extension])
+    session = Session([build_tool(look)], use=[extension])
     assert "look" in [tool.name for tool in session.tools()]
     extension.hides = lambda tool, caller: tool.name in hidden
     for is_hidden in (False, True):
