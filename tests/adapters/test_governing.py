@@ -121,6 +121,55 @@ async def test_a_forced_tool_of_the_session_is_loaded_too(driver):
     assert "write" in office.agent.offered[0]
 
 
+async def test_a_required_call_with_every_tool_hidden_is_a_clear_error():
+    office = office_in(in_openai_agents, **forcing(in_openai_agents, "required"))
+    office.govern(Permissions(deny=["*"]))
+    with pytest.raises(DefinitionError, match="requires a call, but the session hides every tool"):
+        await office.say()
+
+
+@pytest.mark.parametrize("driver", [in_pydantic_ai, in_openai_agents, in_google_adk])
+async def test_an_agent_without_functions_is_not_offered_read_result(driver):
+    office = office_in(driver)
+    office.agent.tools.clear()
+    office.govern()
+    await office.say([office.call("nil")])
+    assert [*map(set, office.agent.offered)] == [set(), set()]
+    assert "no tool named 'nil'" in office.agent.results["c1"]
+
+
+async def test_a_built_in_name_is_refused_with_the_way_out():
+    run = await RunFactory(Session(), govern=True).open(None)
+    with pytest.raises(DefinitionError, match="Rename the agent's, since every session reserves"):
+        run.declare([NativeTool("tool_search")])
+
+
+@pytest.mark.parametrize(
+    ("options", "hosted", "denied", "left"),
+    [
+        ({"defer_loading": True}, agents.ToolSearchTool, "read_result", {"look", "tool_search"}),
+        ({"defer_loading": True}, agents.ToolSearchTool, "look", set()),
+        ({"allowed_callers": ["programmatic"]}, agents.ProgrammaticToolCallingTool, "look", set()),
+        ({"allowed_callers": ["programmatic"]}, agents.ProgrammaticToolCallingTool, "prog*", set()),
+        (
+            {"allowed_callers": ["direct", "programmatic"]},
+            agents.ProgrammaticToolCallingTool,
+            "prog*",
+            {"look"},
+        ),
+    ],
+)
+async def test_a_tool_is_left_out_with_the_one_that_it_needs(options, hosted, denied, left):
+    def look() -> str:
+        """Look."""
+
+    office = office_in(in_openai_agents, tools=[agents.function_tool(look, **options), hosted()])
+    office.agent.tools.clear()
+    office.govern(Permissions(default="allow", deny=[denied]))
+    await office.say()
+    assert set(office.agent.offered[0]) - {"read_result"} == left
+
+
 async def test_a_framework_may_change_the_definitions_that_it_is_given():
     run = await RunFactory(Session()).open(None)
     run.definitions()[0]["parameters"]["properties"].clear()

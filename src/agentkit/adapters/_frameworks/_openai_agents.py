@@ -14,6 +14,7 @@ from agentkit._util.errors import needs_extra
 from agentkit.adapters import kit
 from agentkit.adapters._frameworks import _openai_agents_tools as natives
 from agentkit.adapters._frameworks._openai_agents_turn import SdkCall, SdkTurn
+from agentkit.errors import DefinitionError
 from agentkit.session import Decision
 from agentkit.tools import ToolCall, ToolResult
 
@@ -118,7 +119,13 @@ class OpenAiAgentsRun:
         resumed = {c.call.name for turn in self._turns for c in turn.calls.values() if c.resumed}
         resumed &= {each.call.name for each in run.waiting().values()} | self._natives.keys()
         if self._runs.governs:
-            listed = await self._own.governed(run.offered(self._forced(agent)) | resumed)
+            choice = self._tool_choice(agent)
+            forced = [choice] if isinstance(choice, str) and choice not in _MODES else []
+            listed = await self._own.governed(run.offered(forced) | resumed)
+            if choice == "required" and own and not (listed or agent.handoffs or run.definitions()):
+                raise DefinitionError(
+                    "The agent's tool choice requires a call, but the session hides every tool."
+                )
         else:
             listed = [(natives.name_of(tool), tool) for tool in own]
         definitions = run.definitions()
@@ -218,13 +225,12 @@ class OpenAiAgentsRun:
             needs_approval=self.needs_approval,
         )
 
-    def _forced(self, agent: Agent[Any]) -> list[str]:
-        """The tool that the agent's step must call. The SDK usually forces only the first step."""
+    def _tool_choice(self, agent: Agent[Any]) -> object:
+        """The `tool_choice` of the agent's step. The SDK usually applies it only to the first."""
         resumes = self._last_agent is None and isinstance(self._input, agents.RunState)
         is_first, self._last_agent = agent is not self._last_agent and not resumes, agent
         choice = self.tool_choice or agent.model_settings.tool_choice
-        applies = is_first or not agent.reset_tool_choice
-        return [choice] if applies and isinstance(choice, str) and choice not in _MODES else []
+        return choice if is_first or not agent.reset_tool_choice else None
 
     def _meant(self, name: str) -> str:
         return self.opened.repair(ToolCall(name)).name

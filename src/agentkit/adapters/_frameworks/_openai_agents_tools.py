@@ -24,6 +24,7 @@ with needs_extra("openai-agents"):
     import agents
     from agents import FunctionTool, RunContextWrapper, Tool
     from agents.tool import (
+        has_responses_tool_search_surface,
         invoke_function_tool,
         resolve_function_tool_failure_error_function,
         set_function_tool_failure_error_function,
@@ -128,12 +129,31 @@ class OwnTools:
             elif each.name in shown:
                 each.copy = each.copy or self._copy(each.tool)
                 kept.append((each.name, each.copy))
-        return kept
+        if len(kept) == len(self._entries):
+            return kept
+        usable = {*map(id, _usable([tool for _, tool in kept]))}
+        return [(name, tool) for name, tool in kept if id(tool) in usable]
 
     def _copy(self, tool: Tool) -> Any:
         if isinstance(tool, FunctionTool):
             return _function_tool(self._run, tool)
         return local.governed(lambda: self._run, tool)
+
+
+def _usable(tools: list[Tool]) -> list[Tool]:
+    """Drop each tool that only works with one that was left out. The SDK refuses to send those."""
+
+    def callers(tool: Tool) -> list[str]:
+        fields = getattr(tool, "tool_config", None) or vars(tool)
+        return fields.get("allowed_callers") or ["direct"]
+
+    if not any(isinstance(tool, agents.ProgrammaticToolCallingTool) for tool in tools):
+        tools = [tool for tool in tools if "direct" in callers(tool)]
+    if not has_responses_tool_search_surface(tools):
+        tools = [tool for tool in tools if not isinstance(tool, agents.ToolSearchTool)]
+    if not any("programmatic" in callers(tool) for tool in tools):
+        tools = [tool for tool in tools if not isinstance(tool, agents.ProgrammaticToolCallingTool)]
+    return tools
 
 
 async def declares_approval(

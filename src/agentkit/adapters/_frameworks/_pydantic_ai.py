@@ -182,6 +182,8 @@ class GoverningToolset(WrapperToolset[Any]):
         run.declare(map(as_native, natives.values()))
         if changed and run.definitions() != listed:  # A native tool is the first to be deferred.
             tools = await self.wrapped.get_tools(ctx)
+        if not (natives or run.definitions()):
+            return {name: tools[name] for name in ours.unlisted if name in tools}
         self.validated.clear()
         # A waiting call gets its answer from the session even if its tool is hidden by now.
         shown = run.offered().union(ours.unlisted, (w.call.name for w in run.waiting().values()))

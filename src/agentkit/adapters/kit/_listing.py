@@ -13,7 +13,7 @@ from agentkit.errors import DefinitionError, ToolError
 from agentkit.session import Session
 from agentkit.session._internal import meant_tool
 from agentkit.tools import ErrorKind, Tool, ToolCall, ToolResult
-from agentkit.tools._internal import binding_of
+from agentkit.tools._internal import BUILT_IN_NAMES, binding_of
 
 # Making a schema legal is slow. It is kept as JSON text, because a framework may change its copy.
 _definitions: WeakKeyDictionary[Tool, str] = WeakKeyDictionary()
@@ -50,6 +50,10 @@ class RunTools:
         _, names, shown = self._listed
         if clashes := self.others & names:
             raise name_clash(min(clashes))
+        # With no other tool there is no result to read, and some models refuse any function beside
+        # the provider's own tools or a structured answer.
+        if self._natives.declared == [] and [name for name, _ in shown] == ["read_result"]:
+            return []
         return [json.loads(text) | {"name": name} for name, text in shown]
 
     def names(self) -> dict[str, str]:
@@ -103,8 +107,9 @@ class RunTools:
 
 
 def name_clash(name: str) -> DefinitionError:
+    advice = "the agent's, since every session reserves it" if name in BUILT_IN_NAMES else "one"
     return DefinitionError(
-        f"The agent and its session both have a tool named {name!r}. Rename one."
+        f"The agent and its session both have a tool named {name!r}. Rename {advice}."
     )
 
 

@@ -119,7 +119,7 @@ class NativeTools(Extension):
 
     def __init__(self) -> None:
         self.by_name: dict[str, Tool] = {}
-        self.declared: list[NativeTool] = []
+        self.declared: list[NativeTool] | None = None
 
     def tools(self) -> Sequence[Tool]:
         return tuple(self.by_name.values())

@@ -182,7 +182,10 @@ class AgentRun:
         return True
 
     def definitions(self) -> list[dict[str, Any]]:
-        """The `name`, `description` and `parameters` of each tool to add to the agent's own."""
+        """The `name`, `description` and `parameters` of each tool to add to the agent's own.
+
+        There are none if `declare` was given no tools, and the session has only `read_result`.
+        """
         return self._tools.definitions()
 
     def instructions(self) -> str:
