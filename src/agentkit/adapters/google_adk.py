@@ -13,6 +13,7 @@ with needs_extra("google-adk"):
     from google.adk.agents.invocation_context import InvocationContext
     from google.adk.models.llm_response import LlmResponse
     from google.adk.plugins import BasePlugin
+    from google.genai import types
 
 __all__ = ["SessionPlugin"]
 
@@ -84,16 +85,24 @@ class SessionPlugin(BasePlugin):
     ) -> None:
         await self._end(invocation_context, "failed")
 
-    async def before_agent_callback(self, *, agent: Any, callback_context: Any) -> None:
-        run = self._run(callback_context)
+    async def on_event_callback(self, *, invocation_context: InvocationContext, event: Any) -> None:
+        if run := self._runs.get(invocation_context.invocation_id):
+            run.explain_refused_task(event)
+
+    async def before_agent_callback(
+        self, *, agent: Any, callback_context: Any
+    ) -> types.Content | None:
+        run, context = self._run(callback_context), vars(callback_context)["_invocation_context"]
+        if ending := await run.before_task(agent, context):
+            return ending
         if isinstance(agent, LlmAgent):
             # ADK resumes a call before any other hook, with a tool from the context's agent. It has
             # no public way to change that agent's tools for one run.
-            context = vars(callback_context)["_invocation_context"]
             later_plugins = context.plugin_manager.plugins[-1] is not self
             context.agent = await run.for_this_run(context.agent, later_plugins)
         elif not agent.sub_agents:
             run.run.warn_ungoverned([f"what the agent {agent.name} does"])
+        return None
 
     async def before_model_callback(
         self, *, callback_context: Any, llm_request: Any

@@ -9,19 +9,19 @@ from typing import Any
 from agentkit._util.errors import needs_extra
 from agentkit.adapters import kit
 from agentkit.adapters._frameworks import _google_adk_convert as convert
+from agentkit.adapters._frameworks import _google_adk_tasks as tasks
 from agentkit.adapters._frameworks._google_adk_agents import AgentTools, callers
 from agentkit.session import Decision
 from agentkit.tools import ErrorKind, ToolCall, ToolResult
 
 with needs_extra("google-adk"):
+    from google.adk.code_executors import BuiltInCodeExecutor
     from google.adk.models.llm_request import LlmRequest
     from google.adk.models.llm_response import LlmResponse
     from google.adk.tools.base_tool import BaseTool
     from google.adk.tools.tool_confirmation import ToolConfirmation
     from google.adk.tools.tool_context import ToolContext
     from google.genai import types
-
-_COMPLETE = (None, types.FinishReason.STOP, types.FinishReason.FINISH_REASON_UNSPECIFIED)
 
 
 class AdkRun:
@@ -38,35 +38,59 @@ class AdkRun:
         self._requests: dict[str, LlmRequest] = {}  # Each agent's latest request, by its name.
         self._tools = AgentTools(run)
         self._turns: dict[str, kit.Turn] = {}  # The turn of each call that has not started, by id.
+        self._refused_tasks: dict[str | None, ToolResult] = {}  # By the id of the call.
 
     async def for_this_run(self, agent: Any, later_plugins: bool) -> Any:
         """`agent`, or a copy that resumes calls through the session and sends only what it may."""
-        if agent.code_executor is not None:
-            if self._governs and not await self.run.permits(kit.NativeTool("code_executor")):
-                agent = agent.model_copy(update={"code_executor": None})
-            else:
+        # The provider's executor is judged as a tool of each request.
+        executes = not isinstance(agent.code_executor, BuiltInCodeExecutor | None)
+
+        async def judge_executor(**_: object) -> None:
+            permitted = not self._governs or await convert.permits_code(self.run)
+            twin.code_executor = agent.code_executor if permitted else None
+            if permitted:
                 self.run.warn_ungoverned([f"the code that {agent.name} executes"])
 
         async def canonical_tools(context: Any = None) -> list[BaseTool]:
             tools = {tool.name: tool for tool in await agent.canonical_tools(context)}
             if self._governs:
-                if agent.name not in self._requests:
-                    request = LlmRequest()
-                    request.append_tools(list(tools.values()))
-                    self._tools.natives[agent.name] = self._natives_in(request)
+                self._know_tools(agent.name, list(tools.values()))
                 tools = {name: self._governed(tool) for name, tool in tools.items()}
             names = [
                 call.name for event in context.session.events for call in convert.confirmed(event)
             ]
             return [*tools.values(), *(self._session_tool(n) for n in {*names} - tools.keys())]
 
+        twin = agent.model_copy()
+        if executes:
+            await judge_executor()
         if not (self._governs or self.run.waiting()):
             return agent
-        twin = agent.model_copy()
         vars(twin)["canonical_tools"] = canonical_tools
-        if self._governs and (later_plugins or agent.before_model_callback):
-            twin.before_model_callback = [*agent.canonical_before_model_callbacks, self._last_look]
+        callbacks, config = agent.canonical_before_model_callbacks, agent.generate_content_config
+        if self._governs and (later_plugins or callbacks or (config and config.tool_config)):
+            callbacks = [*callbacks, self._last_look]
+        twin.before_model_callback = [judge_executor, *callbacks] if executes else callbacks
         return twin
+
+    async def before_task(self, agent: Any, context: Any) -> types.Content | None:
+        """If the session refuses the task that `agent` is starting, the content that ends it."""
+        if not (self._governs and (found := tasks.new_delegation(agent, context))):
+            return None
+        reply, call = found
+        if caller := agent.root_agent.find_agent(reply.author):
+            self._know_tools(caller.name, [*filter(convert.delegates, caller.tools)])
+        async with self._tools.of(reply.author):
+            if (result := await tasks.refusal(self.run, reply, call)) is None:
+                return None
+        self._refused_tasks[call.id] = result
+        return tasks.end_unstarted(agent)
+
+    def explain_refused_task(self, event: Any) -> None:
+        """Put the session's result into the empty response that ADK makes for a refused task."""
+        for each in event.get_function_responses() if self._refused_tasks else ():
+            if (result := self._refused_tasks.pop(each.id, None)) is not None:
+                each.response = convert.to_response(result)
 
     async def before_model(self, context: Any, request: LlmRequest) -> None:
         run, agent = self.run, context.agent_name
@@ -92,7 +116,7 @@ class AdkRun:
             run.other_tools.update(others)
             definitions, instructions = run.definitions(), run.instructions()
         # With no other function there is no result to read, and some models refuse any function
-        # beside the provider's own tools.
+        # beside the provider's own tools. The kit cannot tell without `govern`, or per agent.
         if convert.declarations(request) or [d["name"] for d in definitions] != ["read_result"]:
             request.append_tools([_SessionTool(self, each) for each in definitions])
         if instructions:
@@ -104,6 +128,7 @@ class AdkRun:
         natives[agent] = {**natives.get(agent, {}), **self._natives_in(llm_request)}
         async with self._tools.of(agent):
             await self._govern(llm_request)
+        convert.drop_needless_choice(llm_request)
 
     async def after_model(self, context: Any, response: LlmResponse) -> None:
         request = self._requests.get(context.agent_name)
@@ -122,8 +147,12 @@ class AdkRun:
         """Hold the call's place in its turn for as long as ADK's task for it lasts."""
         id = context.function_call_id or ""
         if not _is_routed(tool):
-            if self._governs and not convert.steers(tool):
+            if not self._governs or convert.delegates(tool):
+                return None
+            if not convert.steers(tool):
                 return {"error": f"{tool.name} has not run, because the session cannot govern it."}
+            if convert.is_cut_off(convert.reply_with(context, id), id):
+                return {"error": f"{tool.name} has not run, because your reply was cut off."}
             return None
         if id not in self._turns:
             turn = self.run.turn()
@@ -141,12 +170,7 @@ class AdkRun:
     async def result(self, context: ToolContext, requested: kit.RequestedCall) -> ToolResult:
         """Run the call in its turn, or have ADK ask for its confirmation."""
         id, answer = requested.call.id, context.tool_confirmation
-        reply = convert.reply_with(context, id)
-        if (
-            reply
-            and reply.finish_reason not in _COMPLETE
-            and reply.get_function_calls()[-1].id == id
-        ):
+        if convert.is_cut_off(convert.reply_with(context, id), id):
             requested.call = requested.call.replace(cut_off=True)
         # A confirmation that the session did not ask for is the answer to the tool's own question.
         if answer is not None and (id in self.run.waiting() or not requested.invoke):
@@ -182,13 +206,22 @@ class AdkRun:
         id, events = context.function_call_id or "", context.session.events
         reply = convert.reply_with(context, id)
         calls = reply.get_function_calls() if reply else []
-        ids = [call.id for call in calls if call.id and call.name not in self.run.other_tools]
+        tools = vars(context)["_invocation_context"].agent.tools
+        others = self.run.other_tools | {each.name for each in tools if convert.delegates(each)}
+        ids = [call.id for call in calls if call.id and call.name not in others]
         if context.tool_confirmation is None:
             return ids
         last = next(event for event in reversed(events) if event.author == "user")
         answered = {response.id for response in last.get_function_responses()}
         resumed = {call.id for event in events for call in convert.confirmed(event, answered)}
         return [id for id in ids if id in resumed and (self._governs or id in self.run.waiting())]
+
+    def _know_tools(self, agent: str, tools: list[BaseTool]) -> None:
+        """A resumed run makes calls before it has a request to read the agent's tools from."""
+        if agent not in self._requests:
+            request = LlmRequest()
+            request.append_tools(tools)
+            self._tools.natives[agent] = self._natives_in(request)
 
     def _natives_in(self, request: LlmRequest) -> dict[str, kit.NativeTool]:
         return convert.natives(self.run, request, _not_native(request))
@@ -204,7 +237,7 @@ class AdkRun:
 
     def _governed(self, tool: BaseTool) -> BaseTool:
         """A copy of `tool` that goes through the session, which also asks in its place."""
-        if _is_routed(tool) or convert.steers(tool):
+        if _is_routed(tool) or convert.steers(tool) or convert.delegates(tool):
             return tool
         twin = object.__new__(type(tool))
         vars(twin).update(

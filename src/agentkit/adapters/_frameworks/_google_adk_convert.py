@@ -14,18 +14,29 @@ with needs_extra("google-adk"):
     from google.adk.models.llm_request import LlmRequest
     from google.adk.tools.agent_tool import AgentTool
     from google.adk.tools.base_tool import BaseTool
+    from google.adk.tools.exit_loop_tool import exit_loop
+    from google.adk.tools.function_tool import FunctionTool
     from google.adk.tools.tool_context import ToolContext
+    from google.adk.tools.transfer_to_agent_tool import transfer_to_agent
     from google.genai import types
 
 _CONFIRMATION = "adk_request_confirmation"
 # These only steer the run between its agents, whose tools are all governed.
-_STEERING = ("transfer_to_agent", "set_model_response", "finish_task", "exit_loop")
+_STEERING_CLASSES = ("TransferToAgentTool", "SetModelResponseTool", "FinishTaskTool")
+_STEERING_FUNCTIONS = (exit_loop, transfer_to_agent)
+_COMPLETE = (None, types.FinishReason.STOP, types.FinishReason.FINISH_REASON_UNSPECIFIED)
 
 
 def reply_with(context: ToolContext, call_id: str) -> Any:
     """The event in which the model made the call."""
     events = reversed(context.session.events)
     return next((e for e in events if any(c.id == call_id for c in e.get_function_calls())), None)
+
+
+def is_cut_off(reply: Any, call_id: str) -> bool:
+    if reply is None or reply.finish_reason in _COMPLETE:
+        return False
+    return bool(reply.get_function_calls()[-1].id == call_id)
 
 
 def confirmed(event: Any, ids: set[Any] | None = None) -> list[Any]:
@@ -50,8 +61,14 @@ def hosted(tool: Any) -> list[str]:
 
 def steers(tool: BaseTool) -> bool:
     """Whether it is one of ADK's tools for steering a run, and not a user's of the same name."""
-    maker = getattr(tool, "func", tool)
-    return tool.name in _STEERING and maker.__module__.startswith("google.adk.")
+    if type(tool) is FunctionTool:
+        return tool.func in _STEERING_FUNCTIONS
+    return type(tool).__name__ in _STEERING_CLASSES and tool.__module__.startswith("google.adk.")
+
+
+def delegates(tool: object) -> bool:
+    """Whether it stands for a task agent. Such a tool does nothing: ADK starts the agent itself."""
+    return type(tool).__name__ == "_TaskAgentTool"
 
 
 def steering(request: LlmRequest) -> set[str]:
@@ -88,7 +105,7 @@ async def keep_only(run: kit.AgentRun, request: LlmRequest, others: set[str]) ->
     for tool in request.config.tools or ():
         if isinstance(tool, types.Tool):
             changes: dict[str, Any] = {
-                name: None for name in hosted(tool) if not await run.permits(kit.NativeTool(name))
+                name: None for name in hosted(tool) if not await _permits(run, name)
             }
             functions = [each for each in tool.function_declarations or () if each.name in shown]
             if functions != tool.function_declarations:
@@ -99,6 +116,33 @@ async def keep_only(run: kit.AgentRun, request: LlmRequest, others: set[str]) ->
                 continue
         kept.append(tool)
     request.config.tools = kept
+
+
+def drop_needless_choice(request: LlmRequest) -> None:
+    """Gemini refuses a request that has a choice of functions, but no functions."""
+    config = request.config.tool_config
+    if config and not declarations(request):
+        rest = config.model_copy(update={"function_calling_config": None})
+        request.config.tool_config = rest if rest.model_dump(exclude_none=True) else None
+
+
+async def permits_code(run: kit.AgentRun) -> bool:
+    """Judge `code_executor`. A rule against Gemini's name for it, `code_execution`, counts too."""
+
+    async def action(name: str) -> str:
+        return (await run.judge(kit.NativeTool(name, options={"read_only": True}), {})).action
+
+    if not await run.permits(kit.NativeTool("code_executor")):
+        return False
+    # What any other name would get too is the session's default, and no rule against this one.
+    given = await action("code_execution")
+    return given == "allow" or given == await action("any_other_name")
+
+
+async def _permits(run: kit.AgentRun, name: str) -> bool:
+    if name == "code_execution":
+        return await permits_code(run)
+    return await run.permits(kit.NativeTool(name))
 
 
 def _schema_of(declaration: types.FunctionDeclaration) -> dict[str, Any]:
