@@ -15,15 +15,15 @@ from agentkit.adapters import kit
 from agentkit.adapters._frameworks import _langchain as graph
 from agentkit.adapters._frameworks._langchain_approvals import ask
 from agentkit.adapters._frameworks._langchain_call import GraphCall
+from agentkit.adapters._frameworks._langchain_reply import recording, repaired
 from agentkit.adapters._frameworks._langchain_tools import GraphTools, NativeSchemas
 from agentkit.adapters.kit import AgentRun
 from agentkit.errors import ApprovalError
-from agentkit.tools import ToolCall
 
 with needs_extra("langchain"):
     from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, hook_config
     from langchain.agents.middleware.types import PrivateStateAttr, ToolCallRequest
-    from langchain_core.messages import AIMessage, RemoveMessage
+    from langchain_core.messages import RemoveMessage
     from langgraph.runtime import Runtime
     from langgraph.typing import ContextT
 
@@ -107,8 +107,9 @@ class SessionMiddleware(AgentMiddleware[_GraphState, ContextT, Any]):
     ) -> Any:
         async with self._running(request.state) as run:
             tools = self._tools(run, request.state)
-            await tools.judge_hosted(request.tools)
-            return _repaired(run, request, await handler(tools.offer(request)))
+            await tools.judge_hosted(request.tools or tools.bound(request) or ())
+            with recording() as streamed:
+                return repaired(run, request, await handler(tools.offer(request)), streamed)
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[Any], Awaitable[Any]]
@@ -129,32 +130,15 @@ class SessionMiddleware(AgentMiddleware[_GraphState, ContextT, Any]):
     def wrap_model_call(
         self, request: ModelRequest[ContextT], handler: Callable[[Any], Any]
     ) -> Any:
-        with self._running_sync(request.state) as run:
-            return _repaired(run, request, handler(self._tools(run, request.state).offer(request)))
+        with self._running_sync(request.state) as run, recording() as streamed:
+            tools = self._tools(run, request.state)
+            return repaired(run, request, handler(tools.offer(request)), streamed)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[Any], Any]) -> Any:
         with self._running_sync(request.state) as run:
             call = GraphCall(self._tools(run, request.state), request)
             with call.route() as routed:
                 return call.finish(handler(routed))
-
-
-def _repaired(run: AgentRun, request: ModelRequest[Any], response: Any) -> Any:
-    def is_ours(name: str) -> bool:
-        if request.response_format is None:
-            return name not in run.other_tools
-        # The tools for structured output are in no list that middleware sees.
-        return run.load(name)
-
-    answered = {*graph.answered(response.result)}  # These are calls for structured output.
-    for message in response.result:
-        if isinstance(message, AIMessage):
-            graph.repair_calls(message, is_ours)
-            for call in message.tool_calls:
-                sent = ToolCall(call["name"], call["args"], "")
-                if call["id"] not in answered and (repaired := run.repair(sent)) is not sent:
-                    call["name"], call["args"] = repaired.name, kit.as_mapping(repaired.arguments)
-    return response
 
 
 def _pause(run: AgentRun, state: _GraphState) -> Update:

@@ -1,7 +1,6 @@
 """The state of one LangGraph invocation, and conversions to and from LangChain's messages."""
 
 import asyncio
-import os
 import threading
 from collections.abc import (
     AsyncIterator,
@@ -20,12 +19,12 @@ from anyio.from_thread import start_blocking_portal
 
 from agentkit._util.errors import needs_extra
 from agentkit.adapters import kit
-from agentkit.adapters.kit import AgentRun, RunFactory, Turn, as_mapping
+from agentkit.adapters.kit import AgentRun, RunFactory, Turn
 from agentkit.tools import ErrorKind, ToolResult
 
 with needs_extra("langchain"):
     from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
-    from langchain_core.messages.tool import ToolMessage, tool_call
+    from langchain_core.messages.tool import ToolMessage
     from langgraph.channels import UntrackedValue
     from langgraph.errors import GraphBubbleUp
     from langgraph.runtime import get_runtime
@@ -33,12 +32,6 @@ with needs_extra("langchain"):
 
 T = TypeVar("T")
 
-# Each provider's integration keeps the provider's own words for why a reply ended.
-_STOP_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
-_CUT_OFF = {
-    *("length", "max_tokens", "model_context_window_exceeded"),
-    *("content_filter", "refusal", "incomplete"),
-}
 _PLACEHOLDER = {"error": ErrorKind.NEEDS_APPROVAL.value}
 
 
@@ -166,23 +159,6 @@ def with_instructions(system: SystemMessage | None, text: str) -> SystemMessage 
     return system.model_copy(update={"content": [*system.content, {"type": "text", "text": text}]})
 
 
-def repair_calls(message: AIMessage, is_ours: Callable[[str], bool]) -> None:
-    """Turn calls with invalid JSON into ordinary calls, and give each call a unique id.
-
-    Invalid JSON would otherwise end the run. Results and decisions find their call by its id.
-    """
-    for bad in message.invalid_tool_calls[:]:
-        if bad["name"] and is_ours(bad["name"]):
-            message.invalid_tool_calls.remove(bad)
-            arguments = as_mapping(bad["args"])
-            message.tool_calls.append(tool_call(name=bad["name"], args=arguments, id=bad["id"]))
-    taken = set()
-    for call in message.tool_calls:
-        if not call["id"] or call["id"] in taken:
-            call["id"] = f"call_{os.urandom(12).hex()}"
-        taken.add(call["id"])
-
-
 def answered(history: Sequence[BaseMessage]) -> Iterator[str]:
     return (message.tool_call_id for message in history if isinstance(message, ToolMessage))
 
@@ -201,14 +177,6 @@ def placeholders(history: Sequence[BaseMessage]) -> list[ToolMessage]:
         return []
     results = (message for message in since if isinstance(message, ToolMessage))
     return [message for message in results if message.artifact == _PLACEHOLDER]
-
-
-def is_cut_off(history: Sequence[BaseMessage], call_id: str) -> bool:
-    """Whether the provider ended its last reply at this call. LangChain completes such JSON."""
-    reply = next((each for each in reversed(history) if isinstance(each, AIMessage)), None)
-    if reply is None or not reply.tool_calls or reply.tool_calls[-1]["id"] != call_id:
-        return False
-    return any(str(reply.response_metadata.get(key)).lower() in _CUT_OFF for key in _STOP_KEYS)
 
 
 def _last_turn(history: Sequence[BaseMessage]) -> tuple[list[Any], Sequence[BaseMessage]]:

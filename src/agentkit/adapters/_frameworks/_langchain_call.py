@@ -17,6 +17,7 @@ from agentkit._util.errors import needs_extra
 from agentkit.adapters import kit
 from agentkit.adapters._frameworks import _langchain as graph
 from agentkit.adapters._frameworks import _langchain_approvals as approvals
+from agentkit.adapters._frameworks._langchain_reply import is_cut_off
 from agentkit.adapters._frameworks._langchain_tools import GraphTools, watched
 from agentkit.tools import ErrorKind, ToolCall, ToolResult
 
@@ -30,6 +31,10 @@ with needs_extra("langchain"):
     from pydantic import ValidationError
 
 _MEDIA = ("image", "image_url", "file", "audio", "video")
+# OpenAI takes the result of a custom tool only in a block of this type.
+_CUSTOM_OUTPUT = "custom_tool_call_output"
+# `ToolSearchMiddleware` marks its own tools with this key of their metadata, and never lists those.
+_SEARCH_MARK = "langchain_tool_search"
 
 
 class GraphCall:
@@ -76,10 +81,18 @@ class GraphCall:
             if self._tools.schemas is not None:
                 target = f"the target of {self._request.tool_call['name']}"
                 self._run.warn_ungoverned([f"{target}, unless it has a SessionMiddleware too"])
-        return output if self._failure is None else _with_text(output, self._failure)
+        if self._failure is not None:
+            output = _with_text(output, self._failure)
+        tool, _ = self._tools.graph_run.natives.get(self._request.tool_call["name"], (None, None))
+        is_custom = (
+            isinstance(tool, BaseTool) and (tool.metadata or {}).get("type") == "custom_tool"
+        )
+        if is_custom and isinstance(output, ToolMessage) and isinstance(output.content, str):
+            output.content = [{"type": _CUSTOM_OUTPUT, "output": output.content}]
+        return output
 
     def _requested(self, name: str, arguments: dict[str, Any]) -> kit.RequestedCall:
-        cut_off = graph.is_cut_off(self._request.state["messages"], self._id)
+        cut_off = is_cut_off(self._request.state["messages"], self._id)
         call = ToolCall(name, kit.as_sent(arguments), self._id, cut_off=cut_off)
         return kit.RequestedCall(call, approvals.stored_decision(self._request))
 
@@ -110,6 +123,14 @@ class GraphCall:
         vars(copy).update(ainvoke=ainvoke, invoke=invoke)
         return copy
 
+    def _for_search(self, runtime: Any) -> Any:
+        """Keep hidden tools out of LangChain's search. It would raise if they were missing."""
+        marked, find = {"metadata": {_SEARCH_MARK: True}}, self._run.session.find_tool
+        tools = [
+            each if find(each.name) else each.model_copy(update=marked) for each in runtime.tools
+        ]
+        return dataclasses.replace(runtime, tools=tools)
+
     async def _call_native(
         self,
         turn: kit.Turn,
@@ -123,6 +144,8 @@ class GraphCall:
         hidden |= self._tools.schemas.read(tool)[1]
         injected = {key: value for key, value in input["args"].items() if key in hidden}
         given = {key: value for key, value in input["args"].items() if key not in hidden}
+        if _SEARCH_MARK in (tool.metadata or {}) and "runtime" in injected:
+            injected["runtime"] = self._for_search(injected["runtime"])
 
         async def invoke(arguments: dict[str, Any], approved: bool) -> ToolResult:
             arguments = {key: value for key, value in arguments.items() if key not in hidden}
@@ -223,6 +246,7 @@ def _split(content: Any) -> tuple[str, list[Any]]:
             media.append(block)
         else:
             text = block.get("text", block) if kind == "text" else block
+            text = block.get("output", block) if kind == _CUSTOM_OUTPUT else text
             texts.append(text if isinstance(text, str) else json.dumps(text, default=str))
     return "\n".join(texts), media
 
