@@ -128,7 +128,7 @@ async def test_a_required_call_with_every_tool_hidden_is_a_clear_error():
         await office.say()
 
 
-@pytest.mark.parametrize("driver", [in_pydantic_ai, in_openai_agents, in_google_adk])
+@pytest.mark.parametrize("driver", DRIVERS)
 async def test_an_agent_without_functions_is_not_offered_read_result(driver):
     office = office_in(driver)
     office.agent.tools.clear()

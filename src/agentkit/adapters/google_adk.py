@@ -99,7 +99,7 @@ class SessionPlugin(BasePlugin):
             # ADK resumes a call before any other hook, with a tool from the context's agent. It has
             # no public way to change that agent's tools for one run.
             later_plugins = context.plugin_manager.plugins[-1] is not self
-            context.agent = await run.for_this_run(context.agent, later_plugins)
+            context.agent = await run.for_this_run(context, later_plugins)
         elif not agent.sub_agents:
             run.run.warn_ungoverned([f"what the agent {agent.name} does"])
         return None
@@ -119,7 +119,7 @@ class SessionPlugin(BasePlugin):
     async def before_tool_callback(
         self, *, tool: Any, tool_args: dict[str, Any], tool_context: Any
     ) -> dict[str, Any] | None:
-        return self._run(tool_context).before_tool(tool, tool_context)
+        return await self._run(tool_context).before_tool(tool, tool_args, tool_context)
 
     def _run(self, context: Any) -> AdkRun:
         return self._runs[context.invocation_id]

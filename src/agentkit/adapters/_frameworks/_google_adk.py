@@ -10,6 +10,7 @@ from agentkit._util.errors import needs_extra
 from agentkit.adapters import kit
 from agentkit.adapters._frameworks import _google_adk_convert as convert
 from agentkit.adapters._frameworks import _google_adk_tasks as tasks
+from agentkit.adapters._frameworks import _google_adk_workflows as workflows
 from agentkit.adapters._frameworks._google_adk_agents import AgentTools, callers
 from agentkit.session import Decision
 from agentkit.tools import ErrorKind, ToolCall, ToolResult
@@ -40,8 +41,9 @@ class AdkRun:
         self._turns: dict[str, kit.Turn] = {}  # The turn of each call that has not started, by id.
         self._refused_tasks: dict[str | None, ToolResult] = {}  # By the id of the call.
 
-    async def for_this_run(self, agent: Any, later_plugins: bool) -> Any:
-        """`agent`, or a copy that resumes calls through the session and sends only what it may."""
+    async def for_this_run(self, invocation: Any, later_plugins: bool) -> Any:
+        """Its agent, or a copy that resumes calls through the session and sends what it may."""
+        agent = invocation.agent
         # The provider's executor is judged as a tool of each request.
         executes = not isinstance(agent.code_executor, BuiltInCodeExecutor | None)
 
@@ -61,7 +63,13 @@ class AdkRun:
             ]
             return [*tools.values(), *(self._session_tool(n) for n in {*names} - tools.keys())]
 
+        def before_replay(request: LlmRequest) -> None:
+            self._tools.natives[agent.name] = self._natives_in(request)
+            self._route(request)
+
         twin = agent.model_copy()
+        if self._governs and workflows.may_replay(invocation):
+            twin.tools = [*agent.tools, workflows.RequestHook(before_replay)]
         if executes:
             await judge_executor()
         if not (self._governs or self.run.waiting()):
@@ -143,13 +151,18 @@ class AdkRun:
                 if (name := call.name or "") not in tools:
                     tools[name] = self._session_tool(name)
 
-    def before_tool(self, tool: BaseTool, context: ToolContext) -> dict[str, Any] | None:
+    async def before_tool(
+        self, tool: BaseTool, arguments: dict[str, Any], context: ToolContext
+    ) -> dict[str, Any] | None:
         """Hold the call's place in its turn for as long as ADK's task for it lasts."""
         id = context.function_call_id or ""
         if not _is_routed(tool):
             if not self._governs or convert.delegates(tool):
                 return None
             if not convert.steers(tool):
+                if convert.reply_with(context, id) is None:
+                    native = self._natives_of([tool]).get(tool.name, kit.NativeTool(tool.name))
+                    return await workflows.node_refusal(self.run, native, arguments)
                 return {"error": f"{tool.name} has not run, because the session cannot govern it."}
             if convert.is_cut_off(convert.reply_with(context, id), id):
                 return {"error": f"{tool.name} has not run, because your reply was cut off."}
@@ -219,9 +232,12 @@ class AdkRun:
     def _know_tools(self, agent: str, tools: list[BaseTool]) -> None:
         """A resumed run makes calls before it has a request to read the agent's tools from."""
         if agent not in self._requests:
-            request = LlmRequest()
-            request.append_tools(tools)
-            self._tools.natives[agent] = self._natives_in(request)
+            self._tools.natives[agent] = self._natives_of(tools)
+
+    def _natives_of(self, tools: list[BaseTool]) -> dict[str, kit.NativeTool]:
+        request = LlmRequest()
+        request.append_tools(tools)
+        return self._natives_in(request)
 
     def _natives_in(self, request: LlmRequest) -> dict[str, kit.NativeTool]:
         return convert.natives(self.run, request, _not_native(request))
@@ -229,7 +245,9 @@ class AdkRun:
     async def _govern(self, request: LlmRequest) -> None:
         """Leave out what the model may not see, and send every call through the session."""
         await convert.keep_only(self.run, request, _not_native(request))
-        # A callback may answer in the model's place, and ADK then skips `after_model`.
+        self._route(request)  # A callback may answer for the model, which skips `after_model`.
+
+    def _route(self, request: LlmRequest) -> None:
         request.tools_dict.update({n: self._governed(t) for n, t in request.tools_dict.items()})
 
     def _session_tool(self, name: str) -> BaseTool:
@@ -263,7 +281,13 @@ class AdkRun:
                 and await tool.check_require_confirmation(arguments, tool_context) is True
             ):
                 tool_context.tool_confirmation = ToolConfirmation(confirmed=True)
-            value = await tool.run_async(args=arguments, tool_context=tool_context)
+            try:
+                value = await tool.run_async(args=arguments, tool_context=tool_context)
+            except BaseException as error:
+                if not workflows.is_pause(error):
+                    raise
+                self.paused = True
+                return ToolResult("The tool paused.", error=ErrorKind.INTERRUPTED, value=error)
             actions = tool_context.actions
             if unanswered and call.id in actions.requested_tool_confirmations:
                 del actions.requested_tool_confirmations[call.id]
@@ -277,6 +301,8 @@ class AdkRun:
         self.paused |= bool(tool_context.actions.requested_tool_confirmations)
         if (own := requested.own_result) is None:
             return convert.to_response(result)
+        if workflows.is_pause(own.value):
+            raise own.value
         if own.exception is not None and result.is_error:
             raise own.exception
         if requested.is_unchanged(result):
