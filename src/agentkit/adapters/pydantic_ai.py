@@ -1,6 +1,5 @@
 """A session inside Pydantic AI: `Agent(model, capabilities=[SessionCapability(session)])`."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, Literal, TypeVar
@@ -8,14 +7,19 @@ from typing import Any, Literal, TypeVar
 from agentkit._util.errors import needs_extra
 from agentkit.adapters import kit
 from agentkit.adapters._frameworks import _pydantic_ai as toolsets
+from agentkit.adapters._frameworks._pydantic_ai_innermost import (
+    Innermost,
+    hosted_tools,
+    judge_outside_turn,
+)
 from agentkit.adapters._frameworks._pydantic_ai_output import OutputFunctions
 from agentkit.tools import ToolCall
 
 with needs_extra("pydantic-ai"):
     import pydantic_ai
     from pydantic_ai import ModelMessage, ModelResponse, RunContext, ToolCallPart
-    from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
-    from pydantic_ai.toolsets import AbstractToolset, WrapperToolset
+    from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, CombinedCapability
+    from pydantic_ai.toolsets import AbstractToolset
 
 __all__ = ["SessionCapability"]
 
@@ -58,32 +62,24 @@ class SessionCapability(AbstractCapability[Deps]):
         return CapabilityOrdering(position="outermost")
 
     async def for_run(self, ctx: RunContext[Deps]) -> AbstractCapability[Deps]:
-        return _RunCapability(self._runs, await self._runs.open(ctx, inherit=False))
+        toolset = toolsets.SessionToolset(await self._runs.open(ctx, inherit=False))
+        outer = _RunCapability(self._runs, toolset)
+        return CombinedCapability([outer, Innermost(toolset)]) if self._runs.governs else outer
 
 
 class _RunCapability(SessionCapability[Any]):
     """The capability for the length of one run."""
 
-    def __init__(self, runs: kit.RunFactory[RunContext[Any]], run: kit.AgentRun) -> None:
+    def __init__(
+        self, runs: kit.RunFactory[RunContext[Any]], toolset: toolsets.SessionToolset
+    ) -> None:
         self._runs = runs
-        self._run = run
-        self._toolset = toolsets.SessionToolset(run)
+        self._run = toolset.run
+        self._toolset = toolset
         self._outputs = OutputFunctions(self._toolset)
 
     def get_toolset(self) -> AbstractToolset[Any] | None:
         return None if self._runs.governs else self._toolset
-
-    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:
-        if not self._runs.governs:
-            return None
-        # Go inside the other capabilities' wrappers, which may change a call or make their own.
-        # The last wrapper is Pydantic AI's, which applies `prepare_tools` to the agent's toolsets.
-        if isinstance(toolset, WrapperToolset) and isinstance(toolset.wrapped, WrapperToolset):
-            inner: Any = self.get_wrapper_toolset(toolset.wrapped)
-            return dataclasses.replace(toolset, wrapped=inner)
-        prepared: Any = toolset
-        both = toolsets.WithSessionTools(prepared.wrapped, self._toolset)
-        return toolsets.GoverningToolset(dataclasses.replace(prepared, wrapped=both), self._toolset)
 
     async def wrap_run(
         self, ctx: RunContext[Any], *, handler: Any
@@ -111,16 +107,10 @@ class _RunCapability(SessionCapability[Any]):
         return node
 
     async def before_model_request(self, ctx: RunContext[Any], request_context: Any) -> Any:
-        parameters = request_context.model_request_parameters
-        # Pydantic AI always adds the provider's tool search, which only finds function tools.
-        hosted = [tool for tool in parameters.native_tools if tool.kind != "tool_search"]
         if not self._runs.governs:
+            parameters = request_context.model_request_parameters
             own = [each.name for each in parameters.function_tools if not toolsets.is_ours(each)]
-            self._run.warn_ungoverned([*own, *(tool.kind for tool in hosted)])
-        elif refused := [t for t in hosted if not await self._run.permits(kit.NativeTool(t.kind))]:
-            kept = [tool for tool in parameters.native_tools if tool not in refused]
-            parameters = dataclasses.replace(parameters, native_tools=kept)
-            return dataclasses.replace(request_context, model_request_parameters=parameters)
+            self._run.warn_ungoverned([*own, *(tool.kind for tool in hosted_tools(parameters))])
         return request_context
 
     async def wrap_output_validate(
@@ -155,19 +145,9 @@ class _RunCapability(SessionCapability[Any]):
             if ctx.tool_call_approved and toolset.turn.is_empty:
                 toolset.start_turn(ctx)  # Resumed calls are a turn of their own.
             toolset.turn.expect(call.tool_call_id)
-        elif tool_def.name in toolset.natives:
-            await self._judge_external(ctx, tool_def, validated)
+        elif tool_def.name in toolset.natives:  # The host runs an external tool after the run.
+            await judge_outside_turn(self._run, ctx, tool_def, validated)
         return validated
-
-    async def _judge_external(self, ctx: RunContext[Any], tool_def: Any, arguments: Any) -> None:
-        """The host runs an external tool after the run has ended, so its call is judged now."""
-        verdict = await self._run.judge(toolsets.as_native(tool_def), arguments)
-        if verdict.action == "ask":
-            raise pydantic_ai.ToolFailed(f"{verdict.reason} Nobody can be asked about this tool.")
-        if verdict.action == "deny":
-            raise pydantic_ai.ToolFailed(verdict.reason)
-        if toolsets.is_cut_off(ctx, ctx.tool_call_id):
-            raise pydantic_ai.ToolFailed("The call has not run, because your reply was cut off.")
 
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, args: Any, handler: Any, **_: Any

@@ -241,7 +241,7 @@ class GoverningToolset(WrapperToolset[Any]):
 
     def _as_json(self, definition: ToolDefinition, values: dict[str, Any]) -> Any:
         """The JSON that `values` were validated from or, if a hook has changed them, their own."""
-        now = _jsonable(values)
+        now = jsonable(values)
         for index, (name, validated, sent) in enumerate(self.validated):
             if name == definition.name and validated == now:
                 del self.validated[index]
@@ -272,10 +272,10 @@ class _RecordingValidator:
         return self._record(input, self.validator.validate_json(input, **options))
 
     def validate_python(self, input: Any, **options: Any) -> Any:
-        return self._record(_jsonable(input), self.validator.validate_python(input, **options))
+        return self._record(jsonable(input), self.validator.validate_python(input, **options))
 
     def _record(self, sent: Any, values: Any) -> Any:
-        self.validated.append((self.name, _jsonable(values), sent))
+        self.validated.append((self.name, jsonable(values), sent))
         return values
 
 
@@ -289,6 +289,11 @@ async def _validated(tool: ToolsetTool[Any], arguments: Any, ctx: RunContext[Any
 
 def is_ours(definition: ToolDefinition) -> bool:
     return _MARK in (definition.metadata or {})
+
+
+def is_governed(tool: ToolsetTool[Any]) -> bool:
+    """Whether the tool's calls reach the session, under whatever name a wrapper has given it."""
+    return is_ours(tool.tool_def) or isinstance(tool.args_validator, _RecordingValidator)
 
 
 def is_cut_off(ctx: RunContext[Any], call_id: str | None) -> bool:
@@ -308,5 +313,5 @@ def as_native(definition: ToolDefinition) -> kit.NativeTool:
     )
 
 
-def _jsonable(values: Any) -> Any:
+def jsonable(values: Any) -> Any:
     return to_jsonable_python(values, serialize_unknown=True, bytes_mode="base64")
