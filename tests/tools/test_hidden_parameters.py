@@ -35,6 +35,19 @@ def own_orders(query):
     return orders("ana", query)
 
 
+@functools.wraps(orders)
+def own_orders_and_more(query, *more):
+    return orders("ana", query, *more)
+
+
+class AsAna:
+    def __init__(self, function):
+        functools.update_wrapper(self, function)
+
+    def __call__(self, query):
+        return self.__wrapped__("ana", query)
+
+
 class Shop:
     def orders(self, user: str, query: str):
         return user, query
@@ -57,6 +70,8 @@ BY_KEYWORD = functools.partial(orders, user="ana")
         functools.partial(build_tool(orders), user="ana"),
         functools.update_wrapper(functools.partial(Shop().orders, "ana"), Shop().orders),
         own_orders,
+        own_orders_and_more,
+        AsAna(orders),
         Shop().own,
         Shop(),
     ],

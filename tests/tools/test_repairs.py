@@ -97,6 +97,7 @@ def test_a_value_with_one_reading_is_repaired(schema, sent, received, echo, call
         ({"enum": ["Mb", "MB"]}, "mb"),
         ({"enum": ["1h", "1M"]}, "1m"),
         ({"enum": ["en_US"]}, "en"),
+        ({"enum": ["UTC-1", "UTC+1"]}, "UTC 1"),
         (either(INT | {"minimum": 1}, TEXT), 0),
         (either(closed(a=INT, b=TEXT), closed(a=TEXT, b=INT)), {"a": "1", "b": "2"}),
         (closed(user_id=INT, userid=INT), {"userId": 1}),

@@ -121,11 +121,10 @@ def _partial_method(function: Any) -> partialmethod[Any] | None:
 
 def _not_passed_on(wrapper: Any) -> set[str]:
     """The parameters that `functools.wraps` shows for a wrapper, but that it does not take."""
-    if not inspect.isfunction(wrapper):
+    called = wrapper if inspect.isfunction(wrapper) else type(wrapper).__call__
+    if not inspect.isfunction(called) or called.__code__.co_flags & inspect.CO_VARKEYWORDS:
         return set()
-    code = wrapper.__code__
-    if code.co_flags & (inspect.CO_VARKEYWORDS | inspect.CO_VARARGS):
-        return set()
+    code = called.__code__
     taken = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     shown = _parameters(wrapper).values()
     return {p.name for p in shown if p.kind is not p.POSITIONAL_ONLY and p.name not in taken}

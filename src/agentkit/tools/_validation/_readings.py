@@ -52,8 +52,12 @@ def spelled_like(text: str, names: Iterable[Any]) -> list[str]:
     """The names that differ from `text` only in case, or in the separators between words."""
     if len(text) > _LONGEST_NAME:
         return []
-    wanted = _spelling(text)
-    return [name for name in names if _is_name(name) and _spelling(name) == wanted]
+    wanted, known = _spelling(text), [*filter(_is_name, names)]
+    found = [name for name in known if _spelling(name) == wanted]
+    if found and any(re.search(r"\+[0-9]", name) for name in known):
+        # Beside "UTC+1", the hyphen of "UTC-1" is a sign.
+        return [name for name in found if name.count("-") == text.count("-")]
+    return found
 
 
 def _is_name(name: object) -> bool:
