@@ -127,7 +127,7 @@ class SessionRunner(Generic[Context]):
 
         if config.tool_execution is not None:
             run.width = config.tool_execution.max_function_tool_concurrency
-        run.tool_choice = config.model_settings and config.model_settings.tool_choice
+        run.settings = config.model_settings
         run.decisions = _decide(input, options.pop("decisions", {}))
         start = options.setdefault("starting_agent", self.agent)
         if self._runs.governs:

@@ -12,6 +12,7 @@ import anyio
 
 from agentkit._util.errors import needs_extra
 from agentkit.adapters import kit
+from agentkit.adapters._frameworks import _openai_agents_sandbox as sandbox
 from agentkit.adapters._frameworks import _openai_agents_tools as natives
 from agentkit.adapters._frameworks._openai_agents_turn import SdkCall, SdkTurn
 from agentkit.errors import DefinitionError
@@ -30,18 +31,21 @@ class OpenAiAgentsRun:
 
     Attributes:
         width: How many function calls the SDK runs at a time, if the host has limited that.
-        tool_choice: The run's own `tool_choice`, which wins over an agent's.
+        settings: The run's own model settings, which win over an agent's.
         decisions: The host's full decisions on the calls that had paused.
         unanswered: The calls of this turn whose output must not become the run's final output.
+        local_calls: The ids of the local calls that the SDK has asked about. One that the session
+            has decided, and that the SDK has not invoked yet, has its turn as the value.
     """
 
     def __init__(self, runs: kit.RunFactory[RunContextWrapper[Any]], input: Any) -> None:
         self.result: RunResult | RunResultStreaming | None = None
         self.loop: asyncio.AbstractEventLoop | None = None
         self.width: int | None = None
-        self.tool_choice: object = None
+        self.settings: agents.ModelSettings | None = None
         self.decisions: dict[str, Decision] = {}
         self.unanswered: set[str] = set()
+        self.local_calls: dict[str | None, SdkTurn | None] = {}
         self._runs = runs
         self._input = input
         self._run: kit.AgentRun | None = None
@@ -100,6 +104,7 @@ class OpenAiAgentsRun:
             self._run.begin(_request_text(context.turn_input))
             if isinstance(self._input, agents.RunState):
                 self._paused = self._input.get_interruptions()
+                self.local_calls = dict.fromkeys(each.call_id for each in self._paused)
         run = self._run
         run.other_tools.clear()
         run.other_tools.update(
@@ -109,6 +114,8 @@ class OpenAiAgentsRun:
         if self._runs.governs:
             self._own.update(own)
             run.declare(self._own.described)
+            run.warn_ungoverned(natives.unreadable(agent, self.settings))
+            run.warn_ungoverned(sandbox.ungoverned(agent, run.session))
         else:
             run.warn_ungoverned(tool.name for tool in own)
             run.other_tools.update(tool.name for tool in own)
@@ -173,8 +180,12 @@ class OpenAiAgentsRun:
                     text = f"The call has not run. You now have {name}: call it again by that name."
                     self._replies[each.call.id] = f"Error: {text}"
                 else:
-                    self._add_turn([each])
-        self._add_turn(calls)
+                    self.add_turn([each])
+        self.add_turn(calls)
+
+    def add_turn(self, calls: list[SdkCall]) -> SdkTurn:
+        self._turns.append(SdkTurn(self.opened, calls, self.width, self.decisions))
+        return self._turns[-1]
 
     def knows(self, call_id: str) -> bool:
         return call_id in self._replies or self._find(call_id) is not None
@@ -202,7 +213,7 @@ class OpenAiAgentsRun:
             sent = ToolCall(
                 context.qualified_tool_name, context.tool_arguments, context.tool_call_id
             )
-            self._add_turn([self._sdk_call(sent)])
+            self.add_turn([self._sdk_call(sent)])
         found = self._find(context.tool_call_id)
         assert found is not None
         turn, call = found
@@ -229,7 +240,7 @@ class OpenAiAgentsRun:
         """The `tool_choice` of the agent's step. The SDK usually applies it only to the first."""
         resumes = self._last_agent is None and isinstance(self._input, agents.RunState)
         is_first, self._last_agent = agent is not self._last_agent and not resumes, agent
-        choice = self.tool_choice or agent.model_settings.tool_choice
+        choice = (self.settings and self.settings.tool_choice) or agent.model_settings.tool_choice
         return choice if is_first or not agent.reset_tool_choice else None
 
     def _meant(self, name: str) -> str:
@@ -243,13 +254,10 @@ class OpenAiAgentsRun:
             return SdkCall(call, None, resumed)
         return SdkCall(self.opened.repair(call), partial(natives.declares_approval, tool), resumed)
 
-    def _add_turn(self, calls: list[SdkCall]) -> None:
-        self._turns.append(SdkTurn(self.opened, calls, self.width, self.decisions))
-
     def _resume(self, items: list[Any]) -> None:
         calls = {call.id: call for call in map(_to_call, self._new_calls(items))}
         waiting = self.opened.waiting(*calls)
-        self._add_turn([self._sdk_call(calls[id], True) for id in waiting if id in calls])
+        self.add_turn([self._sdk_call(calls[id], True) for id in waiting if id in calls])
 
     def _new_calls(self, items: list[Any]) -> list[Any]:
         """Leave the last turn, and pick the function calls that the session must answer."""

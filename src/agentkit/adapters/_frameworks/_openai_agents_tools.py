@@ -10,7 +10,7 @@
 import copy
 import json
 import logging
-from collections.abc import Container
+from collections.abc import Container, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -18,6 +18,7 @@ import attrs
 from agentkit._util.errors import needs_extra
 from agentkit.adapters import kit
 from agentkit.adapters._frameworks import _openai_agents_local as local
+from agentkit.adapters._frameworks import _openai_agents_sandbox as sandbox
 from agentkit.tools import ErrorKind, ToolCall, ToolResult
 
 with needs_extra("openai-agents"):
@@ -38,6 +39,7 @@ _logger = logging.getLogger("agentkit.adapters")
 # By default, the SDK tells the model of a tool's exception in a text that starts like this.
 _FAILED = "An error occurred while "
 _DECODER = json.JSONDecoder(parse_constant=int)  # `int` refuses NaN.
+_TOOL_KEYS = {"tools", "prompt", "web_search_options"}  # These give a request tools.
 _MEDIA = (agents.ToolOutputImage, agents.ToolOutputFileContent)
 
 
@@ -66,10 +68,21 @@ def to_output(result: ToolResult) -> Any:
     return [agents.ToolOutputText(text=text), *pictures] if pictures else text
 
 
+def unreadable(agent: agents.Agent[Any], settings: agents.ModelSettings | None) -> Iterator[str]:
+    """Names the places from which tools may reach the provider without being judged."""
+    if agent.prompt is not None:
+        yield f"any tools in the stored prompt of {agent.name}"
+    for each in (agent.model_settings, settings):
+        for field in ("extra_body", "extra_args"):
+            extra = getattr(each, field, None)
+            if isinstance(extra, Mapping) and extra.keys() & _TOOL_KEYS:
+                yield f"any tools in the model settings' {field}"
+
+
 def _describe(run: kit.AgentRun, tool: Tool) -> kit.NativeTool | None:
     """The tool for the session, or `None` if its calls never reach this process's hooks."""
     if isinstance(tool, FunctionTool):
-        schema, options = tool.params_json_schema, {}
+        schema, options = tool.params_json_schema, sandbox.options(tool)
         if tool.strict_json_schema:
             # A strict schema also requires the arguments that have defaults. The SDK does not.
             schema = _without_required(schema)
