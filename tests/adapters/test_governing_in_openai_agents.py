@@ -1,13 +1,13 @@
 """What `govern` does with the OpenAI Agents SDK's sandbox, local tools and model settings."""
 
 import json
-import sys
 
 import agents
 import pytest
 from agents.sandbox import Manifest, SandboxAgent, SandboxRunConfig
 from agents.sandbox.capabilities import Filesystem, Memory, Shell
 from agents.sandbox.config import MemoryGenerateConfig
+from agents.sandbox.sandboxes.unix_local import UnixLocalSandboxClient
 from agents.testing import ScriptedModel, assistant_message, function_call
 from openai.types.responses import (
     ResponseApplyPatchToolCall,
@@ -106,14 +106,12 @@ async def test_a_local_call_waits_in_the_session_if_there_is_no_approve_function
     assert (result.final_output, local.ran, session.pending()) == ("Done.", ["a"] * answer, [])
 
 
-async def test_a_stream_asks_the_approve_function_about_function_and_local_calls_alike():
+async def test_the_approve_function_decides_a_message_with_function_and_local_calls():
     calls = [local_call("shell", "a"), function_call("note", {"text": "b"}, call_id="2")]
     local, approver = Local([*calls, local_call("sql", "c", "3")]), Approver(True)
     local.agent.tools.append(agents.function_tool(local.note))
     session = Session(use=[Permissions(ask=["*"])], approve=approver)
-    result = SessionRunner(local.agent, session, govern=True).run_streamed("Go.")
-    async for _ in result.stream_events():
-        pass
+    result = await SessionRunner(local.agent, session, govern=True).run("Go.")
     assert (result.final_output, sorted(local.ran), len(approver.asked)) == ("Done.", [*"abc"], 3)
 
 
@@ -173,9 +171,6 @@ def folder(tmp_path):
 @pytest.fixture
 def in_sandbox(folder):
     """Runs a sandbox agent in `folder`. With `decision`, it also decides the pause and goes on."""
-    if sys.platform == "win32":
-        pytest.skip("The SDK has no local sandbox for Windows.")
-    from agents.sandbox.sandboxes.unix_local import UnixLocalSandboxClient
 
     async def run(session, *turns, cwd=None, decision=None, **options):
         agent = SandboxAgent(name="s", model=scripted(*turns), **options)

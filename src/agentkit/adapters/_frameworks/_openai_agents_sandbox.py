@@ -49,12 +49,12 @@ def ungoverned(agent: agents.Agent[Any], session: Session) -> Iterator[str]:
     """Names what the session's rules do not reach in the agent's sandbox, if it has one."""
     for each in getattr(agent, "capabilities", ()):
         if isinstance(each, Memory) and each.generate is not None:
-            yield "the agent that the sandbox's Memory starts, which runs commands and edits files"
+            yield "the commands and edits of the agent that the sandbox's Memory starts"
         if each.type in ("shell", "filesystem") and each.session is not None:
             folder = Path(each.session.state.manifest.root, each.workspace_scope.cwd or "")
             roots = [e.root for e in session.active_extensions() if isinstance(e, Permissions)]
             if any(Path(root) != folder.resolve() for root in roots):
                 yield (
-                    "links and absolute paths in the sandbox, "
-                    "because the root of Permissions is not its working folder"
+                    "links and absolute paths in the sandbox "
+                    "(the root of Permissions is not its working folder)"
                 )
