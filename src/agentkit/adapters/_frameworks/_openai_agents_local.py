@@ -110,7 +110,7 @@ class _LocalCalls:
         is_custom = isinstance(tool, agents.CustomTool)
         own = tool.runtime_needs_approval() if is_custom else tool.needs_approval
         declared = bool(await resolved(own(context, action, call_id)) if callable(own) else own)
-        if verdict.action == "deny" or not (declared or verdict.action == "ask"):
+        if not (declared or verdict.action == "ask"):
             return False
         if earlier is not None:  # An earlier operation of this patch must give up its slot.
             run.local_calls[call_id] = None
@@ -118,7 +118,7 @@ class _LocalCalls:
         # The SDK invokes a resumed call or a patch's later operation only after others, which would
         # wait for its slot. A tool's own `on_approval` may refuse, so it is never skipped.
         if not is_first or (declared and tool.on_approval):
-            return True
+            return verdict.action != "deny"
         call = SdkCall(
             ToolCall(self.native.name, arguments, call_id), lambda *_: resolved(declared)
         )
