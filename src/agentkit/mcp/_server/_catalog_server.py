@@ -9,6 +9,7 @@ from typing import Any
 import anyio
 from mcp import MCPError, types
 from mcp.server import InitializationOptions, NotificationOptions, Server
+from pydantic import ValidationError
 
 from agentkit.errors import StateError
 from agentkit.mcp._definitions import logger
@@ -44,6 +45,7 @@ class CatalogServer(Server[Any]):
             on_call_tool=self._call_tool,
             on_subscriptions_listen=self._listen,
         )
+        self.middleware.insert(0, _hide_error_text)
 
     @property
     def instructions(self) -> str | None:
@@ -113,3 +115,14 @@ class CatalogServer(Server[Any]):
     ) -> types.SubscriptionsListenResult:
         async with self._client_for(context) as client:
             return await client.listen(context, params)
+
+
+async def _hide_error_text(ctx: Any, call_next: Any) -> Any:
+    """Log an unexpected error. Version 2.3 of the SDK would send its text to the client."""
+    try:
+        return await call_next(ctx)
+    except (MCPError, ValidationError):  # The SDK has a safe answer for these.
+        raise
+    except Exception:
+        logger.exception("The gateway failed on a request for %r.", ctx.method)
+        raise MCPError(types.INTERNAL_ERROR, "Internal server error") from None
