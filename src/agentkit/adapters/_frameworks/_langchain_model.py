@@ -20,9 +20,7 @@ _TOOL_OPTIONS = {"tools", "tool_choice", "parallel_tool_calls"}
 
 def bound_options(request: ModelRequest[Any]) -> dict[str, Any]:
     """The options that LangChain would send if the request had no tools."""
-    model = request.model
-    bound = model.kwargs if isinstance(model, RunnableBinding) else {}
-    return {**(vars(_unbound(model)).get("model_kwargs") or {}), **bound, **request.model_settings}
+    return {**(vars(_unbound(request.model)).get("model_kwargs") or {}), **_settings(request)}
 
 
 def unreadable(request: ModelRequest[Any]) -> list[str]:
@@ -38,8 +36,7 @@ def with_bound_tools(request: ModelRequest[Any], kept: list[Any]) -> dict[str, A
     """The fields that send the model's options and `kept` of its tools, beside the request's."""
     if not request.tools:
         return _edited(request, lambda old: old | {"tools": kept} if "tools" in old else old)
-    bound = request.model.kwargs if isinstance(request.model, RunnableBinding) else {}
-    settings = {**bound, **request.model_settings}
+    settings = _settings(request)
     settings.pop("tools", None)
     choice = settings.pop("tool_choice", request.tool_choice)
     return {"tools": [*kept, *request.tools], "tool_choice": choice, "model_settings": settings}
@@ -86,6 +83,12 @@ def _edited(request: ModelRequest[Any], edit: Callable[[Any], Any]) -> dict[str,
     if isinstance(outer := request.model, RunnableBinding):
         model = outer.model_copy(update={"bound": model, "kwargs": edit(outer.kwargs)})
     return {"model": model, "model_settings": edit(request.model_settings)}
+
+
+def _settings(request: ModelRequest[Any]) -> dict[str, Any]:
+    """The options that were bound to the model, and the request's own, which win."""
+    bound = request.model.kwargs if isinstance(request.model, RunnableBinding) else {}
+    return {**bound, **request.model_settings}
 
 
 def _unbound(model: Any) -> Any:

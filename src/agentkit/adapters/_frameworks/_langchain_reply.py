@@ -10,13 +10,14 @@ from typing import Any
 
 from agentkit._util.errors import needs_extra
 from agentkit.adapters import kit
+from agentkit.adapters._frameworks import _langchain as graph
 from agentkit.tools import ToolCall
 
 with needs_extra("langchain"):
     from langchain.agents.middleware import ModelRequest
     from langchain_core.callbacks import BaseCallbackHandler
     from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
-    from langchain_core.messages.tool import ToolCallChunk, ToolMessage, tool_call
+    from langchain_core.messages.tool import ToolCallChunk, tool_call
     from langchain_core.tracers.context import register_configure_hook
 
 # Each provider's integration keeps the provider's own words for why a reply ended.
@@ -71,8 +72,7 @@ def repaired(
         # The tools for structured output are in no list that middleware sees.
         return run.load(name)
 
-    # These are calls for structured output.
-    answered = {each.tool_call_id for each in response.result if isinstance(each, ToolMessage)}
+    answered = {*graph.answered(response.result)}  # These are calls for structured output.
     for message in response.result:
         if isinstance(message, AIMessage):
             chunks = streamed.calls()
